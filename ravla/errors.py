@@ -1,0 +1,41 @@
+"""Every error that ravla raises on purpose. A message gives what was found, what was expected and the fix."""
+
+
+class RavlaError(Exception):
+    """The base of all ravla errors."""
+
+
+class ConfigError(RavlaError):
+    """An option, preset or setting is wrong."""
+
+
+class DataError(RavlaError):
+    """A data set or an episode cannot be used."""
+
+
+class RobotError(RavlaError):
+    """Data, a buffer or a checkpoint does not fit the robot it is used with."""
+
+
+class StoreError(RavlaError):
+    """A buffer is missing, damaged or cannot be written."""
+
+
+class EmptyBufferError(StoreError):
+    """There is no demonstration to retrieve."""
+
+
+class CheckpointError(RavlaError):
+    """A checkpoint or a backbone cannot be loaded."""
+
+
+class ObservationError(RavlaError):
+    """A live image or state cannot be used."""
+
+
+class InstructionError(RavlaError):
+    """An instruction names no task in the buffer."""
+
+
+class SimulatorError(RavlaError):
+    """An environment cannot be made or does not behave as required."""

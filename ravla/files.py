@@ -1,0 +1,62 @@
+"""Files that appear whole or not at all, and the presets that ship with ravla."""
+
+import difflib
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from ravla.errors import ConfigError, StoreError
+
+PARTIAL = ".partial"
+MAX_SETTINGS_BYTES = 1 << 20
+_PACKAGE = Path(__file__).parent
+# A wheel carries the presets inside the package; a checkout keeps them beside it.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Replace `path` with `content`. With `durable`, the bytes reach the disk before the name does."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(f"Cannot write {path}: {error.strerror}. Fix that and run the command again.") from error
+
+
+def suggest(word: str, valid: list[str]) -> str:
+    """The end of a message about an unknown name."""
+    close = difflib.get_close_matches(word, valid, n=1)
+    return (f"Did you mean {close[0]!r}? " if close else "") + f"Expected one of: {', '.join(valid)}."
+
+
+def preset_names(kind: str) -> list[str]:
+    return sorted(path.stem for path in (PRESETS / kind).glob("*.yaml"))
+
+
+def read_settings(kind: str, name_or_file: str | Path) -> dict[str, Any]:
+    """The mapping in a preset of `kind`, or in the user's YAML file."""
+    import yaml
+
+    names = preset_names(kind)
+    path = PRESETS / kind / f"{name_or_file}.yaml" if name_or_file in names else Path(name_or_file)
+    if not path.is_file():
+        raise ConfigError(f"{str(name_or_file)!r} is neither a file nor a preset. {suggest(str(name_or_file), names)}")
+    if path.stat().st_size > MAX_SETTINGS_BYTES:
+        raise ConfigError(f"{path} is larger than 1 MB; expected a short YAML file of settings.")
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(settings, dict | None):
+        raise ConfigError(f"{path} holds a {type(settings).__name__}; expected 'key: value' lines.")
+    return settings or {}
