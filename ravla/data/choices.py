@@ -1,0 +1,118 @@
+"""From a user's options and a format's conventions to the cameras, columns, rate and episodes that are read."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ravla.data.options import ReadOptions
+from ravla.data.source import Entry, Source, spans
+from ravla.errors import ConfigError
+from ravla.files import suggest
+from ravla.spec import FPS_TOLERANCE
+
+
+@dataclass(frozen=True)
+class Column:
+    """A source column, or some of its dimensions."""
+
+    key: str
+    start: int = 0
+    stop: int | None = None
+
+
+def choose_cameras(source: Source, options: ReadOptions, problems: list[str]) -> dict[str, str]:
+    """Our name -> the source's key."""
+    present = {
+        name: key for name, key in source.cameras.items() if any(key not in entry.lacks for entry in source.entries)
+    }
+    if options.cameras is None:
+        problems += [
+            f"The camera {name} is declared but has no frames." for name in source.cameras if name not in present
+        ]
+        return {name: key for name, key in present.items() if name in (source.usual_cameras or present)}
+    known = {alias: key for name, key in present.items() for alias in (key, key.rpartition("/")[2])} | present
+    for name, wanted in options.cameras.items():
+        if wanted not in known:
+            advice = suggest(wanted, list(present)) if present else "It has none at all."
+            raise ConfigError(f"data.cameras.{name} is {wanted!r}, but {source.path} has no frames from it. {advice}")
+    return {name: known[wanted] for name, wanted in options.cameras.items()}
+
+
+def choose_columns(source: Source, role: str, wanted: Sequence[str] | None, needs: list[str]) -> list[Column]:
+    """The columns for `role`, which is "state" or "action"."""
+    if wanted is None:
+        alike = [key for key in source.columns if role in key and (role == "action" or "action" not in key)]
+        wanted = getattr(source, role) or (alike if len(alike) == 1 else ())
+        if not wanted:
+            example = ",".join((alike or source.columns)[:2])
+            needs.append(
+                f"It has no one obvious {role} column. Choose one or several, as in data.{role}=[{example}], "
+                f"from: {', '.join(source.columns) or '(it has no numeric columns)'}."
+            )
+    return [_parse(source, role, text) for text in wanted]
+
+
+def _parse(source: Source, role: str, text: str) -> Column:
+    part = None if text in source.columns else re.fullmatch(r"(.+):([0-9]{1,9}):([0-9]{1,9})", text)
+    name = part[1] if part else text
+    matches = [name] if name in source.columns else [key for key in source.columns if key.endswith(f"/{name}")]
+    if len(matches) != 1:
+        advice = suggest(name, matches or source.columns)
+        raise ConfigError(f"data.{role} names {name!r}, which is not a column of {source.path}. {advice}")
+    if part and int(part[2]) >= int(part[3]):
+        raise ConfigError(f"data.{role} has {text!r}; expected column:start:stop, with start below stop.")
+    return Column(matches[0], int(part[2]), int(part[3])) if part else Column(matches[0])
+
+
+def choose_rate(source: Source, options: ReadOptions, needs: list[str]) -> tuple[float | None, int]:
+    """The rate of the episodes that come out, and how many recorded steps make one of theirs."""
+    recorded = options.recorded_fps or source.fps or options.fps or source.usual_fps
+    if recorded is None:
+        needs.append("It stores no rate. Give its steps a second with --fps.")
+        return None, 1
+    wanted = options.fps or recorded
+    every = round(min(recorded / wanted, 1e6))
+    whole = abs(every * wanted - recorded) <= FPS_TOLERANCE * recorded
+    if whole and (every == 1 or options.resample):
+        return float(wanted), every
+    found = f"It was recorded at {recorded:g} steps a second, but --fps is {wanted:g}."
+    if options.resample:
+        rates = ", ".join(f"{recorded / divisor:.4g}" for divisor in range(2, 6))
+        needs.append(f"{found} Resampling keeps every n-th step, so give a rate that divides it, such as {rates}.")
+    else:
+        needs.append(
+            f"{found} If the stored rate is wrong, give the true one with data.recorded_fps={wanted:g}. To drop steps "
+            "instead, add data.resample=absolute; that is right only if the actions are targets, not deltas."
+        )
+    return float(recorded), 1
+
+
+def choose_entries(source: Source, options: ReadOptions, cameras: dict[str, str], problems: list[str]) -> list[Entry]:
+    entries = source.entries
+    if options.episodes is not None:
+        wanted = set(options.episodes)
+        if unknown := wanted - {entry.number for entry in entries}:
+            there = spans(entry.number for entry in entries)
+            raise ConfigError(f"--episodes asks for {spans(unknown)}, but {source.path} has only {there}.")
+        entries = [entry for entry in entries if entry.number in wanted]
+    for name, key in cameras.items():
+        if lacking := [entry.number for entry in entries if key in entry.lacks]:
+            problems.append(
+                f"Episodes with no frames from the camera {name} are left out: {spans(lacking)}. "
+                "To keep them, choose other cameras with data.cameras."
+            )
+    entries = [entry for entry in entries if entry.lacks.isdisjoint(cameras.values())]
+    if options.per_task is None:
+        return entries
+    taken: Counter[str] = Counter()
+    kept = []
+    for entry in entries:
+        taken[task := task_of(entry, options)] += 1
+        if taken[task] <= options.per_task:
+            kept.append(entry)
+    return kept
+
+
+def task_of(entry: Entry, options: ReadOptions) -> str:
+    return " ".join((options.instruction or entry.instruction).split())

@@ -1,0 +1,89 @@
+"""Frames that are decoded when asked for, so that memory does not grow with an episode's length."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ravla.data.source import LEAVE_OUT, reading
+from ravla.episode import MAX_IMAGE_SIDE, Frames, check_frame
+
+_IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF")
+
+
+@dataclass
+class LazyFrames:
+    """`count` frames, each made by `read(step)`."""
+
+    count: int
+    read: Callable[[int], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, step: int, /) -> np.ndarray:
+        return self.read(range(self.count)[step])
+
+
+class Cursor:
+    """Items by position from a stream that is cheap to continue and costly to start.
+
+    `start(step)` yields (position, item) from `step` or earlier. `worth_restarting(position, step)` says whether
+    starting again is faster than reading on.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        start: Callable[[int], Iterator[tuple[int, Any]]],
+        worth_restarting: Callable[[int, int], bool] = lambda position, step: False,
+    ) -> None:
+        self._count, self._start, self._worth_restarting = count, start, worth_restarting
+        self._stream: Iterator[tuple[int, Any]] | None = None
+        self._position = -1
+
+    def take(self, step: int) -> Any:
+        stream, self._stream = self._stream, None  # a stream that fails is not used again
+        if stream is None or step <= self._position or self._worth_restarting(self._position, step):
+            stream = self._start(step)
+        position, item = next(((position, item) for position, item in stream if position >= step), (None, None))
+        if position != step:
+            raise ValueError("the frame is missing from its file")
+        stride, self._position = max(step - self._position, 1), step
+        if step + stride < self._count:  # after the last frame of a pass, let go of the file and the decoder
+            self._stream = stream
+        return item
+
+
+def view(frames: Frames, steps: Sequence[int], swap_red_blue: bool, what: str) -> Frames:
+    """The chosen steps of a source's frames, checked, with errors that name `what`."""
+
+    def read(step: int) -> np.ndarray:
+        name = f"{what}, frame {steps[step]}"
+        with reading(f"{name},", LEAVE_OUT):
+            frame = check_frame(frames[steps[step]], f"{name},")
+        return np.ascontiguousarray(frame[..., ::-1] if swap_red_blue else frame)
+
+    return LazyFrames(len(steps), read)
+
+
+def check_size(height: int, width: int) -> None:
+    """Call this before decoding."""
+    if max(height, width) > MAX_IMAGE_SIDE:
+        raise ValueError(f"the image is {width} x {height}; the limit is {MAX_IMAGE_SIDE} pixels a side")
+
+
+def decode_image(content: bytes) -> np.ndarray:
+    """An image file, such as a PNG or a JPEG, as RGB."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=_IMAGE_FORMATS)
+    except Image.UnidentifiedImageError:
+        raise ValueError(f"its {len(content)} bytes are none of {', '.join(_IMAGE_FORMATS)}") from None
+    with image:
+        check_size(image.height, image.width)
+        if image.mode.startswith(("I", "F")):
+            raise ValueError("it is a depth image; choose the colour cameras with data.cameras")
+        return np.array(image.convert("RGB"))

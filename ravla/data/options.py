@@ -1,0 +1,97 @@
+"""What a user can say about how a data set is read."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+from ravla.episode import MAX_INSTRUCTION
+from ravla.errors import ConfigError
+from ravla.files import suggest
+from ravla.spec import MAX_CAMERAS
+
+_FLAGS = ("instruction", "fps", "episodes", "per_task")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Every field is optional; None leaves the choice to the format."""
+
+    instruction: str | None = None  # replaces every episode's instruction
+    fps: float | None = None  # steps a second of the episodes that come out
+    episodes: Sequence[int] | None = None  # by the source's own numbers
+    per_task: int | None = None  # keep the first so many of each instruction
+    cameras: Mapping[str, str] | None = None  # our name -> the source's key or short name
+    state: Sequence[str] | None = None  # columns, joined in order; "name:2:5" takes dimensions 2, 3 and 4
+    action: Sequence[str] | None = None
+    recorded_fps: float | None = None  # the true rate, where the stored one is wrong
+    resample: str | None = None  # "absolute": the actions are targets, so steps may be dropped to reach `fps`
+    action_offset: int | None = None  # observation t is paired with the source's action t + action_offset
+    swap_red_blue: bool | None = None
+    split: str | None = None  # an RLDS split or a robomimic mask
+
+    def __post_init__(self) -> None:
+        self._accept_shorthand()
+        text = self.instruction
+        worded = has_words(text) and len(str(text)) <= MAX_INSTRUCTION
+        self._require("instruction", worded, f"the task in words, at most {MAX_INSTRUCTION} characters")
+        for field in ("fps", "recorded_fps"):
+            self._require(field, is_rate(getattr(self, field)), "a positive number of steps a second")
+        numbered = _is_list(self.episodes) and all(_is_whole(number) and number >= 0 for number in self.episodes or ())
+        self._require("episodes", numbered, "episode numbers, from 0")
+        self._require("per_task", _is_whole(self.per_task) and (self.per_task or 0) > 0, "a whole number from 1")
+        pairs = list(self.cameras.items()) if isinstance(self.cameras, Mapping) else []
+        named = 0 < len(pairs) <= MAX_CAMERAS and all(has_words(name) for pair in pairs for name in pair)
+        self._require("cameras", named, f"1 to {MAX_CAMERAS} cameras by name, as in data.cameras.scene=cam_high")
+        for field in ("state", "action"):
+            columns = getattr(self, field)
+            listed = _is_list(columns) and all(has_words(column) for column in columns)
+            self._require(field, listed, f"column names, as in data.{field}=[first,second]")
+        self._require(
+            "resample",
+            self.resample == "absolute",
+            "'absolute'. Only targets can be resampled: a delta or a velocity depends on the rate it was recorded at",
+        )
+        self._require("action_offset", _is_whole(self.action_offset), "a whole number of steps")
+        self._require("swap_red_blue", isinstance(self.swap_red_blue, bool), "true or false")
+        self._require("split", has_words(self.split), "the name of a split, such as train")
+
+    def _accept_shorthand(self) -> None:
+        """One value stands for a list of one, and a list of cameras keeps their names."""
+        for field in ("episodes", "state", "action", "cameras"):
+            if isinstance(value := getattr(self, field), str | int):
+                object.__setattr__(self, field, (value,))
+        cameras: Any = self.cameras
+        if _is_list(cameras) and all(isinstance(name, str) for name in cameras):
+            object.__setattr__(self, "cameras", {name: name for name in cameras})
+
+    def _require(self, field: str, holds: bool, expected: str) -> None:
+        if (value := getattr(self, field)) is not None and not holds:
+            option = f"--{field.replace('_', '-')}" if field in _FLAGS else f"data.{field}"
+            raise ConfigError(f"{option} is {value!r:.200}; expected {expected}.")
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "ReadOptions":
+        """Options from `data.<field>=value` overrides; a misspelt field is an error."""
+        valid = [field.name for field in fields(cls)]
+        for key in values:
+            if key not in valid:
+                raise ConfigError(f"There is no option data.{key}. {suggest(str(key), valid)}")
+        return cls(**values)
+
+
+def has_words(text: Any) -> bool:
+    return isinstance(text, str) and any(letter.isalnum() for letter in text)
+
+
+def is_rate(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and len(value) > 0
