@@ -42,13 +42,12 @@ def choose_cameras(source: Source, options: ReadOptions, problems: list[str]) ->
 def choose_columns(source: Source, role: str, wanted: Sequence[str] | None, needs: list[str]) -> list[Column]:
     """The columns for `role`, which is "state" or "action"."""
     if wanted is None:
-        alike = [key for key in source.columns if role in key and (role == "action" or "action" not in key)]
+        alike = [key for key in source.columns if re.match(rf"(observation[./])?{role}[./]", key)]
         wanted = getattr(source, role) or (alike if len(alike) == 1 else ())
         if not wanted:
-            example = ",".join((alike or source.columns)[:2])
             needs.append(
-                f"It has no one obvious {role} column. Choose one or several, as in data.{role}=[{example}], "
-                f"from: {', '.join(source.columns) or '(it has no numeric columns)'}."
+                f"It has no one obvious {role} column. Choose one or several, as in data.{role}=[first,second], "
+                f"from: {', '.join(alike or source.columns) or '(it has no numeric columns)'}."
             )
     return [_parse(source, role, text) for text in wanted]
 
@@ -115,4 +114,9 @@ def choose_entries(source: Source, options: ReadOptions, cameras: dict[str, str]
 
 
 def task_of(entry: Entry, options: ReadOptions) -> str:
-    return " ".join((options.instruction or entry.instruction).split())
+    return plain(options.instruction or entry.instruction)
+
+
+def plain(text: str) -> str:
+    """`text` without padding and control characters, which fixed-width exports leave."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())

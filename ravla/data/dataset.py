@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ravla.data.choices import Column, choose_cameras, choose_columns, choose_entries, choose_rate, task_of
+from ravla.data.choices import Column, choose_cameras, choose_columns, choose_entries, choose_rate, plain, task_of
 from ravla.data.frames import view
 from ravla.data.options import ReadOptions, has_words
 from ravla.data.source import LEAVE_OUT, Entry, Source, reading, spans
@@ -80,7 +80,7 @@ class Dataset:
             raise DataError(f"{name} has {count} steps; expected 2 to {MAX_STEPS}. Leave it out with --episodes.")
         steps = self._steps(entry)
         with reading(name, LEAVE_OUT):
-            instruction = self._options.instruction or self._source.instruction(entry)
+            instruction = plain(self._options.instruction or self._source.instruction(entry))
             states, state_names = self._table(entry, self._state)
             actions, action_names = self._table(entry, self._action)
             images = {}

@@ -1,6 +1,7 @@
 """Frames that are decoded when asked for, so that memory does not grow with an episode's length."""
 
 import io
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ravla.data.source import LEAVE_OUT, reading
+from ravla.data.source import LEAVE_OUT, check_chunks, reading
 from ravla.episode import MAX_IMAGE_SIDE, Frames, check_frame
 
+_BLOCK_BYTES = 64 << 20
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF")
 
 
@@ -87,3 +89,35 @@ def decode_image(content: bytes) -> np.ndarray:
         if image.mode.startswith(("I", "F")):
             raise ValueError("it is a depth image; choose the colour cameras with data.cameras")
         return np.array(image.convert("RGB"))
+
+
+def holds_images(shape: Sequence[int]) -> bool:
+    """Whether an array of this shape is colour frames, with the channels last or first."""
+    return len(shape) == 4 and (shape[3] in (3, 4) or shape[1] == 3) and sorted(shape[1:])[1] > 4
+
+
+def array_frames(array: Any, read: Callable[[slice], np.ndarray], first: int, count: int) -> Frames:
+    """`count` frames of an HDF5 or zarr array from row `first` on. `read` gets rows, a stored chunk at a time."""
+    check_size(*sorted(array.shape[1:])[1:])
+    check_chunks(array)
+    rows = array.chunks[0] if array.chunks else 1
+    block = max(min(rows, _BLOCK_BYTES // (math.prod(array.shape[1:]) * array.dtype.itemsize)), 1)
+
+    def block_end(step: int) -> int:
+        return min((first + step) // block * block + block - first, count)
+
+    def start(step: int) -> Iterator[tuple[int, np.ndarray]]:
+        return enumerate(read(slice(first + step, first + block_end(step))), step)
+
+    cursor = Cursor(count, start, lambda position, step: step >= block_end(position))
+    return LazyFrames(count, lambda step: _as_rgb(cursor.take(step)))
+
+
+def _as_rgb(frame: np.ndarray) -> np.ndarray:
+    frame = frame[..., :3] if frame.shape[2] in (3, 4) else frame.transpose(1, 2, 0)
+    if frame.dtype == np.uint8:
+        return frame.copy()  # a view would keep the whole block in memory
+    low, high = frame.min(), frame.max()
+    if not 0 <= low <= high <= 255:
+        raise ValueError(f"its values run from {low} to {high}; expected 0 to 255, or 0 to 1")
+    return np.rint(frame * (255.0 if frame.dtype.kind == "f" and high <= 1 else 1.0)).astype(np.uint8)

@@ -17,6 +17,7 @@ from ravla.errors import DataError, RavlaError
 from ravla.spec import MAX_DIMENSIONS
 
 MAX_METADATA_BYTES = 256 << 20
+MAX_CHUNK_BYTES = 1 << 30
 RESTORE = "Repair it or download it again."
 LEAVE_OUT = "Repair it, download it again, or leave it out with --episodes."
 
@@ -88,6 +89,16 @@ def reading(what: object, fix: str = RESTORE) -> Iterator[None]:
         raise DataError(f"{what} cannot be read: {found}. {fix}") from error
 
 
+@contextmanager
+def leaving_out(what: object, problems: list[str]) -> Iterator[None]:
+    """Note a failure inside the block as a problem, and carry on without `what`."""
+    try:
+        with reading(what, f"It is left out. {RESTORE}"):
+            yield
+    except DataError as error:
+        problems.append(str(error))
+
+
 def require_content(path: Path) -> Path:
     """`path`, unless a clone without Git LFS left a pointer in its place."""
     with path.open("rb") as file:
@@ -113,6 +124,12 @@ def check_width(key: str, row_shape: Sequence[int]) -> None:
     """Call this before reading a column."""
     if (width := math.prod(row_shape)) > MAX_DIMENSIONS:
         raise ValueError(f"{key} has {width} numbers a step; the limit is {MAX_DIMENSIONS}")
+
+
+def check_chunks(array: Any) -> None:
+    """Call this before reading an HDF5 or zarr array: any read unpacks at least one whole chunk."""
+    if (size := math.prod(array.chunks or ()) * array.dtype.itemsize) > MAX_CHUNK_BYTES:
+        raise ValueError(f"{array.name} has chunks of {size >> 20} MB; the limit is {MAX_CHUNK_BYTES >> 20} MB")
 
 
 def short_names(keys: Iterable[str], prefix: str) -> dict[str, str]:

@@ -20,6 +20,7 @@ from ravla.errors import ConfigError, DataError, StoreError
 from ravla.files import PARTIAL
 
 _SEEK_COST = 12  # in decoded frames
+_CLOCK_SLACK = 0.002  # seconds
 _BT601 = 6  # FFmpeg's code for the colour matrix that its RGB conversion uses
 
 
@@ -27,14 +28,14 @@ _BT601 = 6  # FFmpeg's code for the colour matrix that its RGB conversion uses
 class _Index:
     """A file's frames in the order shown, found without decoding any."""
 
-    stamps: np.ndarray  # presentation times, in ticks
-    tick: float  # seconds
+    stamps: np.ndarray  # presentation times, in the stream's ticks
+    times: np.ndarray  # the same in seconds from the first
     keys: np.ndarray  # positions of the keyframes
     seeks: np.ndarray  # the time to seek to for each keyframe
 
     def position(self, seconds: float) -> int:
         """The number of frames shown before `seconds` from the first."""
-        return int(np.searchsorted((self.stamps - self.stamps[0]) * self.tick, seconds))
+        return int(np.searchsorted(self.times, seconds))
 
     def key_before(self, position: int) -> int:
         return max(int(np.searchsorted(self.keys, position, side="right")) - 1, 0)
@@ -51,8 +52,13 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         yield container, stream
 
 
+def _index(path: Path) -> _Index:
+    status = path.stat()
+    return _scan(path, (status.st_mtime_ns, status.st_size))
+
+
 @lru_cache(maxsize=32)
-def _index(path: Path, version: tuple[int, int]) -> _Index:
+def _scan(path: Path, version: tuple[int, int]) -> _Index:
     """Cached, as many episodes can share a file; `version` changes when the file does."""
     stamps, keys = [], []
     with _opened(require_content(path)) as (container, stream):
@@ -67,7 +73,7 @@ def _index(path: Path, version: tuple[int, int]) -> _Index:
     if not stamps or not keys:
         raise ValueError(f"{path} holds no frames")
     shown, (key_stamps, seeks) = np.sort(stamps), np.array(sorted(keys)).T
-    return _Index(shown, tick, np.asarray(np.searchsorted(shown, key_stamps)), seeks)
+    return _Index(shown, (shown - shown[0]) * tick, np.asarray(np.searchsorted(shown, key_stamps)), seeks)
 
 
 def video_frames(path: Path, count: int, start: float = 0.0, end: float = np.inf) -> Frames:
@@ -76,12 +82,24 @@ def video_frames(path: Path, count: int, start: float = 0.0, end: float = np.inf
     The times only find the episode; within it, frame k belongs to step k. One more frame, the view after the last
     action, is allowed. Any other number is refused here, before anything is decoded.
     """
-    status = path.stat()
-    index = _index(path, (status.st_mtime_ns, status.st_size))
+    index = _index(path)
     first = index.position(start)
     if (found := index.position(end) - first) not in (count, count + 1):
         raise ValueError(f"{path} has {found} frames for its {count} steps; expected one for each step")
+    return _decoded(path, index, first, count)
 
+
+def timed_frames(path: Path, count: int, fps: float) -> Frames:
+    """The first frame at or after each of `count` steps, from a video that runs at a rate of its own."""
+    index = _index(path)
+    positions = [index.position(step / fps - _CLOCK_SLACK) for step in range(count)]
+    if positions[-1] >= len(index.stamps):
+        raise ValueError(f"{path} ends before its last step, at {(count - 1) / fps:.2f} s")
+    frames = _decoded(path, index, 0, positions[-1] + 1)
+    return LazyFrames(count, lambda step: frames[positions[step]])
+
+
+def _decoded(path: Path, index: _Index, first: int, count: int) -> Frames:
     def decode(step: int) -> Iterator[tuple[int, Any]]:
         with _opened(path) as (container, stream):
             stream.codec_context.options = {"err_detect": "explode"}  # fail on damage; do not paint over it
