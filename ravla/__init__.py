@@ -7,7 +7,7 @@ from ravla.episode import Episode
 from ravla.errors import RavlaError
 from ravla.spec import RobotSpec
 
-_LAZY = {"Buffer": "ravla.buffer", "Policy": "ravla.policy"}
+_LAZY = {"Buffer": "ravla.buffer.buffer", "Policy": "ravla.policy"}
 __all__ = ["Buffer", "Episode", "Policy", "RavlaError", "RobotSpec"]
 
 

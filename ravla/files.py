@@ -1,8 +1,12 @@
-"""Files that appear whole or not at all, and the presets that ship with ravla."""
+"""Writing a file whole or not at all, and reading what users name: presets, YAML files and functions."""
 
 import difflib
 import os
+import sys
 import uuid
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +19,25 @@ _PACKAGE = Path(__file__).parent
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Replace `path` with `content`. With `durable`, the bytes reach the disk before the name does."""
+def write_atomically(path: Path, content: bytes | Iterable[bytes], *, durable: bool = True, replace: bool = True) -> None:
+    """Put `content` at `path`.
+
+    With `durable`, the bytes reach the disk before the name does. Without `replace`, the first of several writers wins.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            partial.replace(path)
+            if not replace:
+                with suppress(OSError):  # it exists by now, or this file system has no hard links
+                    path.hardlink_to(partial)
+            if replace or not path.exists():
+                partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
@@ -60,3 +71,17 @@ def read_settings(kind: str, name_or_file: str | Path) -> dict[str, Any]:
     if not isinstance(settings, dict | None):
         raise ConfigError(f"{path} holds a {type(settings).__name__}; expected 'key: value' lines.")
     return settings or {}
+
+
+def load_function(name: str) -> Callable[..., Any]:
+    """The function `module:function`, from the working folder or an installed package.
+
+    This runs the module, so `name` must come from the user's own command or config, never from a stored file.
+    """
+    module, _, function = name.partition(":")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return getattr(import_module(module), function)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise ConfigError(f"Cannot load {name!r}: {error}. Expected module:function, importable from here.") from error

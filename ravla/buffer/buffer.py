@@ -1,0 +1,217 @@
+"""Episodes in, segments out."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.observation import live_frames, live_state
+from ravla.buffer.search import KeyIndex
+from ravla.buffer.store import Store
+from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
+from ravla.buffer.tasks import resolve
+from ravla.checkpoint import Checkpoint
+from ravla.config import BackboneConfig
+from ravla.episode import Episode
+from ravla.errors import ConfigError, DataError, RobotError
+from ravla.expert.motion import Motion, Trajectory, far_outside
+from ravla.features import choose_device
+from ravla.progress import track
+from ravla.spec import RobotSpec
+
+RECHECK_S = 0.2  # how long other writers' changes may go unnoticed
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A retrieved segment."""
+
+    episode: str  # its episode's id
+    frame: int  # the step at which it starts
+    similarity: float  # the cosine between its key and the observation's
+
+
+class Task:
+    """The demonstrations of one task at one moment, ready to search."""
+
+    def __init__(self, episodes: Sequence[StoredEpisode], caches: Caches) -> None:
+        keys = {}
+        for episode in track(episodes, "Loading keys", len(episodes) if len(episodes) > 20 else 0):
+            with suppress(EpisodeRemovedError):
+                keys[episode] = caches.keys(episode)
+                episode.states, episode.actions  # noqa: B018  read now: they stay usable if the episode is removed
+        if not keys:
+            raise caches.store.empty_error()
+        self.keys, self.episodes = keys, list(keys)
+        self.instruction = self.episodes[0].instruction
+        self._starts = np.cumsum([0, *(episode.segments for episode in keys)])
+        self._index = KeyIndex(np.concatenate(list(keys.values())))
+
+    def search(self, key: np.ndarray, k: int) -> list[tuple[StoredEpisode, int, float]]:
+        """Episode, segment and similarity of the `k` nearest segments."""
+        rows, similarities = self._index.search(key, k)
+        owners = np.searchsorted(self._starts, rows, "right") - 1
+        segments = (rows - self._starts[owners]).tolist()
+        return list(zip([self.episodes[owner] for owner in owners], segments, similarities.tolist(), strict=True))
+
+    @cached_property
+    def motion(self) -> Motion:
+        return Motion.fit(self.episodes, self.episodes[0].spec)
+
+
+class Buffer:
+    """Demonstrations of one robot, on disk or in memory. Safe to share between threads and processes."""
+
+    def __init__(
+        self, store: Store, checkpoint: Checkpoint | None, backbone: BackboneConfig, device: torch.device
+    ) -> None:
+        self.store, self.checkpoint, self.backbone, self.device = store, checkpoint, backbone, device
+        self._lock = threading.RLock()
+        self._checked = -np.inf
+        self._by_wording: dict[str, list[StoredEpisode]] = {}
+        self._tasks: dict[tuple[str, ...], Task] = {}
+        self._resolved: dict[str | None, Task] = {}
+
+    @classmethod
+    def open(
+        cls,
+        path: str | Path | None,
+        checkpoint: str | Path | None = None,
+        *,
+        device: str | torch.device | None = None,
+        backbone: str | None = None,
+    ) -> "Buffer":
+        """The buffer at `path`, which its first `add` creates if need be; None keeps it in memory.
+
+        `checkpoint` makes the keys; by default the bundled one. `backbone` confirms a checkpoint's `module:function`.
+        """
+        store, model, chosen = Store(path), Checkpoint.load(checkpoint), choose_device(device)
+        model.allow_backbone(backbone)
+        return cls(store, model.to(chosen), model.config.backbone, chosen)
+
+    @property
+    def spec(self) -> RobotSpec:
+        return self.store.spec
+
+    @property
+    def episodes(self) -> list[StoredEpisode]:
+        """What the buffer holds now, oldest first."""
+        return self.store.episodes
+
+    def model_for(self, spec: RobotSpec) -> Checkpoint | None:
+        """The checkpoint, if it was trained for this robot."""
+        if self.checkpoint is None or self.checkpoint.spec.name != spec.name:
+            return None
+        self.checkpoint.spec.require_same(spec, "the checkpoint", str(self.store))
+        return self.checkpoint
+
+    @cached_property
+    def caches(self) -> Caches:
+        return Caches(self.store, Encoder(self.backbone, self.device, self.model_for(self.spec)))
+
+    def add(self, episodes: Iterable[Episode], robot: Mapping[str, Any] | None = None) -> list[str]:
+        """Store and index `episodes`, and return their ids. One that is already there is not added again.
+
+        A list is checked whole before anything is stored. `robot` corrects fields of a new buffer's inferred spec.
+        """
+        episodes = [episodes] if isinstance(episodes, Episode) else episodes
+        if isinstance(episodes, str | Path):
+            raise DataError(f"Got the path {episodes}; expected episodes. Use policy.teach(path) or `ravla index`.")
+        spec, ids = None, []
+        if isinstance(episodes, Sequence):
+            for episode in episodes:
+                spec = self._check(episode, robot, spec)
+        for episode in episodes:
+            spec = self._check(episode, robot, spec)
+            ids.append(self.store.add(episode, spec))
+            self.caches.keys(StoredEpisode(self.store.shelf, ids[-1], spec))
+            self.forget()
+        return ids
+
+    def remove(self, ids: Iterable[str]) -> None:
+        self.store.remove(ids)
+        self.forget()
+
+    def search(
+        self, images: Mapping[str, np.ndarray], state: np.ndarray, instruction: str | None = None, k: int = 1
+    ) -> list[Source]:
+        """The `k` segments whose keys are nearest the observation's, within the task meant; None searches all."""
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise ConfigError(f"k is {k!r}; expected a whole number from 1.")
+        task, encoder = self.task(instruction), self.caches.encoder
+        live_state(state, self.spec)
+        features = encoder.backbone.encode(live_frames(images, self.spec)[None], task.instruction)
+        hits = task.search(encoder.keys(features)[0], int(k))
+        return [Source(episode.id, segment * self.spec.stride, similarity) for episode, segment, similarity in hits]
+
+    def task(self, instruction: str | None) -> Task:
+        """The task that `instruction` means. It is the same object until its demonstrations change."""
+        with self._lock:
+            self._refresh()
+            if not self._by_wording:
+                raise self.store.empty_error()
+            if not isinstance(instruction, str | None) or instruction not in self._resolved:
+                known = list(self._by_wording)
+                wordings = tuple(known if instruction is None else resolve(instruction, known))
+                if wordings not in self._tasks:
+                    self._tasks[wordings] = self._new_task(wordings)
+                if instruction not in (None, *wordings):
+                    log.info("Taking %r to mean %r.", instruction, wordings[0])
+                if len(self._resolved) > 1000:
+                    self._resolved.clear()
+                self._resolved[instruction] = self._tasks[wordings]
+            return self._resolved[instruction]
+
+    def forget(self) -> None:
+        """Read the list of episodes again at the next search."""
+        self._checked = -np.inf
+
+    def _new_task(self, wordings: tuple[str, ...]) -> Task:
+        task = Task([episode for wording in wordings for episode in self._by_wording[wording]], self.caches)
+        for episode in task.episodes:
+            self._require_in_range(episode, f"Episode {episode.id}", self.spec)
+        return task
+
+    def _refresh(self) -> None:
+        if time.monotonic() - self._checked < RECHECK_S:
+            return
+        self._checked = time.monotonic()
+        try:
+            by_wording: dict[str, list[StoredEpisode]] = {}
+            for episode in self.episodes:
+                if episode.retrievable:
+                    by_wording.setdefault(episode.instruction, []).append(episode)
+        except BaseException:
+            self.forget()
+            raise
+        if by_wording != self._by_wording:
+            same = {wording for wording, episodes in by_wording.items() if self._by_wording.get(wording) == episodes}
+            self._tasks = {wordings: task for wordings, task in self._tasks.items() if same >= set(wordings)}
+            self._by_wording, self._resolved = by_wording, {}
+
+    def _check(self, episode: Episode, robot: Mapping[str, Any] | None, spec: RobotSpec | None) -> RobotSpec:
+        spec = self.store.spec_for(episode, robot, spec)
+        self._require_in_range(episode, episode.name, spec)
+        return spec
+
+    def _require_in_range(self, episode: Trajectory, name: str, spec: RobotSpec) -> None:
+        if (model := self.model_for(spec)) is None:
+            return
+        tables = {"state": (episode.states, model.motion.state_range), "action": (episode.actions, model.motion.action_range)}
+        for what, (values, known) in tables.items():
+            if (i := far_outside(values, known)) is not None:
+                raise RobotError(
+                    f"{name} has {spec.state_name(i) if what == 'state' else f'action[{i}]'} from "
+                    f"{values[:, i].min():.4g} to {values[:, i].max():.4g}, but the checkpoint knows the robot "
+                    f"{spec.name!r} from {known[0, i]:.4g} to {known[1, i]:.4g}. Check its units and conventions."
+                )

@@ -1,0 +1,147 @@
+"""Features and keys of stored episodes, filed under a fingerprint of the models that made them.
+
+A cache file is an array of equal records, one for each segment, so that training reads single segments at random.
+A file that is missing or damaged is built again from the episode's frames.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+
+from ravla.backbones import Backbone, load_backbone
+from ravla.buffer.store import CACHES, Store
+from ravla.buffer.stored import StoredEpisode
+from ravla.checkpoint import Checkpoint
+from ravla.config import BackboneConfig
+from ravla.errors import StoreError
+from ravla.features import Features, Shape, join
+
+BATCH = 4  # segments; larger batches fall out of a CPU's cache
+CACHE_VERSION = 1
+log = logging.getLogger(__name__)
+
+
+class Encoder:
+    """Frames to features to keys. Without a retriever for this robot, the key is the backbone's pooled embedding."""
+
+    def __init__(self, config: BackboneConfig, device: torch.device, checkpoint: Checkpoint | None = None) -> None:
+        self.config, self.device, self.checkpoint = config, device, checkpoint
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return load_backbone(self.config, self.device)
+
+    @cached_property
+    def resolved(self) -> BackboneConfig:
+        """The backbone's settings, with the exact revision of its weights."""
+        return replace(self.config, revision=self.backbone.revision)
+
+    @cached_property
+    def feature_cache(self) -> str:
+        settings = json.dumps([CACHE_VERSION, asdict(self.resolved)])
+        return "features-" + hashlib.sha256(settings.encode()).hexdigest()[:16]
+
+    @cached_property
+    def key_cache(self) -> str:
+        retriever = self.checkpoint.key_fingerprint() if self.checkpoint else "pooled"
+        return f"{self.feature_cache.replace('features', 'keys')}-{retriever}"
+
+    def keys(self, features: Features) -> np.ndarray:
+        return (self.checkpoint.keys(features) if self.checkpoint else features.pooled()).cpu().numpy()
+
+
+class Caches:
+    def __init__(self, store: Store, encoder: Encoder) -> None:
+        self.store, self.encoder = store, encoder
+
+    @cached_property
+    def _blank(self) -> Features:
+        spec = self.store.spec
+        frames = np.zeros((1, len(spec.cameras), spec.image_size, spec.image_size, 3), np.uint8)
+        return self.encoder.backbone.encode(frames, "size")
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape.of(self._blank)
+
+    @cached_property
+    def _feature_record(self) -> np.dtype:
+        return _record([("patches", "i1", self.shape[:3]), ("text", "i1", (self.shape.text,))])
+
+    @cached_property
+    def _key_record(self) -> np.dtype:
+        return _record([("key", "<f4", self.encoder.keys(self._blank).shape[1:])])
+
+    @property
+    def segment_bytes(self) -> int:
+        return self._feature_record.itemsize + self._key_record.itemsize
+
+    def has_features(self, episode: StoredEpisode) -> bool:
+        return self.store.shelf.has(f"{CACHES}/{self.encoder.feature_cache}/{episode.id}")
+
+    def features(self, episode: StoredEpisode, start: int, stop: int) -> Features:
+        """The features of segments `start` to `stop`."""
+        name, record = f"{CACHES}/{self.encoder.feature_cache}/{episode.id}", self._feature_record
+        rows = self._read(name, record, start, stop)
+        if rows is None:
+            parts = ({"patches": part.patches.cpu(), "text": part.text.cpu()} for part in self._encode(episode))
+            self.store.shelf.write(name, (_seal(record, part) for part in parts), durable=False)
+            rows = self._read(name, record, start, stop)
+        if rows is None:
+            raise StoreError(f"{self.store.shelf}/{name} does not read back as it was written. Check the disk.")
+        return Features(torch.from_numpy(rows["patches"]), torch.from_numpy(rows["text"]))
+
+    def gather(self, segments: Iterable[tuple[StoredEpisode, int]]) -> Features:
+        return join([self.features(episode, segment, segment + 1) for episode, segment in segments])
+
+    def keys(self, episode: StoredEpisode) -> np.ndarray:
+        """(segments, size) unit vectors."""
+        name = f"{CACHES}/{self.encoder.key_cache}/{episode.id}"
+        if (rows := self._read(name, self._key_record, 0, episode.segments)) is not None:
+            return rows["key"]
+        spans = [(start, min(start + 32, episode.segments)) for start in range(0, episode.segments, 32)]
+        keys = np.concatenate([self.encoder.keys(self.features(episode, *span)) for span in spans])
+        self.store.shelf.write(name, _seal(self._key_record, {"key": keys}), durable=False)
+        return keys
+
+    def _encode(self, episode: StoredEpisode) -> Iterator[Features]:
+        frames = episode.frames()
+        while batch := list(islice(frames, BATCH)):
+            yield self.encoder.backbone.encode(np.stack(batch), episode.instruction)
+
+    def _read(self, name: str, record: np.dtype, start: int, stop: int) -> np.ndarray | None:
+        rows = np.empty(stop - start, record)
+        try:
+            with self.store.shelf.open(name) as file:
+                file.seek(start * record.itemsize)
+                size = file.readinto(rows.view(np.uint8))  # type: ignore[attr-defined]
+        except FileNotFoundError:
+            return None
+        if size == rows.nbytes and np.array_equal(rows["check"], _checksums(rows)):
+            return rows
+        log.warning("The cache %s/%s is damaged, and is being built again.", self.store.shelf, name)
+        return None
+
+
+def _record(fields: list[tuple[str, str, tuple[int, ...]]]) -> np.dtype:
+    return np.dtype([*fields, ("check", "<u8")], align=True)
+
+
+def _checksums(rows: np.ndarray) -> np.ndarray:
+    """One more than the sum of each record's other 64-bit words: a CRC would cost as much as a training step."""
+    return rows.view("<u8").reshape(len(rows), -1)[:, :-1].sum(1) + np.uint64(1)
+
+
+def _seal(record: np.dtype, columns: dict) -> bytes:
+    rows = np.zeros(len(next(iter(columns.values()))), record)
+    for name, values in columns.items():
+        rows[name] = values
+    rows["check"] = _checksums(rows)
+    return rows.tobytes()

@@ -1,0 +1,157 @@
+"""A buffer's truth: one robot spec and one file for each episode.
+
+No file is ever changed in place and there is no shared list of episodes, so writers need no lock,
+readers never wait, and a kill at any moment leaves every finished episode.
+"""
+
+import json
+import logging
+import re
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ravla.buffer.robots import infer_spec, require_fit
+from ravla.buffer.shelf import Folder, Memory, Shelf
+from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode, episode_file, pack
+from ravla.episode import Episode
+from ravla.errors import ConfigError, DataError, EmptyBufferError, StoreError
+from ravla.spec import RobotSpec
+
+FORMAT_VERSION = 1
+HEADER = "buffer.json"
+CACHES = "caches"
+_EPISODE_NAME = re.compile(r"[0-9a-f]{16}\.zip")
+log = logging.getLogger(__name__)
+
+
+def is_buffer(path: Path) -> bool:
+    return (path / HEADER).is_file()
+
+
+class Store:
+    def __init__(self, path: str | Path | None, *, create: bool = True) -> None:
+        """With no path the episodes stay in memory. A new buffer is written when its first episode is added."""
+        self.shelf: Shelf = Memory() if path is None else Folder(Path(path).expanduser().absolute())
+        self._spec: RobotSpec | None = None
+        self._known: dict[str, StoredEpisode] = {}
+        if isinstance(self.shelf, Folder):
+            occupied = self.shelf.path.is_file() or self.shelf.names(".")
+            if occupied and not self.exists:
+                raise StoreError(f"{path} exists and is not a buffer (it has no {HEADER}). Give a buffer or a new path.")
+            if not (create or self.exists):
+                raise StoreError(f"There is no buffer at {path}. Make one with `ravla index SOURCE -o {path}`.")
+
+    def __str__(self) -> str:
+        return f"the buffer in {self.shelf}"
+
+    @property
+    def exists(self) -> bool:
+        if self._spec is None and self.shelf.has(HEADER):
+            self._spec = self._read_header()
+        return self._spec is not None
+
+    @property
+    def spec(self) -> RobotSpec:
+        if not self.exists or self._spec is None:
+            raise self.empty_error()
+        return self._spec
+
+    def empty_error(self) -> EmptyBufferError:
+        found = f"There is no demonstration in {self}" if self.exists else f"Nothing has been taught ({self} is new)"
+        return EmptyBufferError(f"{found}. Add some with `ravla index` or policy.teach().")
+
+    def ids(self) -> list[str]:
+        return [name.removesuffix(".zip") for name in self.shelf.names("episodes") if _EPISODE_NAME.fullmatch(name)]
+
+    @property
+    def episodes(self) -> list[StoredEpisode]:
+        """What the buffer holds now, oldest first."""
+        found = {}
+        for episode_id in self.ids():
+            with suppress(EpisodeRemovedError):
+                found[episode_id] = self._known.get(episode_id) or StoredEpisode(self.shelf, episode_id, self.spec)
+        self._known = found
+        return sorted(found.values(), key=lambda episode: (episode.added, episode.id))
+
+    def spec_for(
+        self, episode: Episode, corrections: Mapping[str, Any] | None = None, planned: RobotSpec | None = None
+    ) -> RobotSpec:
+        """The spec under which `episode` would be stored: the buffer's, else the `planned` one, else its own.
+
+        Raises if the episode, or the user's corrections, do not fit that spec.
+        """
+        if not isinstance(episode, Episode):
+            raise DataError(f"Got a {type(episode).__name__}; expected a ravla.Episode.")
+        spec = self.spec if self.exists else planned or infer_spec(episode, corrections)
+        if corrections:
+            spec.require_same(RobotSpec.from_dict(spec.to_dict() | dict(corrections)), str(self), "The robot given")
+        require_fit(episode, spec, str(self))
+        return spec
+
+    def add(self, episode: Episode, spec: RobotSpec | None = None) -> str:
+        """Store one episode, unless it is there already, and return its id."""
+        spec = spec or self.spec_for(episode)
+        episode_id, content = pack(episode, spec)
+        if not self.exists:
+            robot = spec.to_dict()
+            header = {"format": "ravla-buffer", "version": FORMAT_VERSION, "robot": robot, "crc32": _checksum(robot)}
+            self.shelf.write(HEADER, json.dumps(header, indent=1).encode(), replace=False)
+        self.spec.require_same(spec, str(self), episode.name)  # another writer may have made the buffer first
+        if not self._holds_intact(episode_id):
+            self.shelf.write(episode_file(episode_id), content)
+            for camera in StoredEpisode(self.shelf, episode_id, spec).blank_cameras:
+                log.warning("%s: the camera %r is blank in every frame.", episode.name, camera)
+        return episode_id
+
+    def remove(self, ids: Iterable[str]) -> None:
+        """Delete episodes and their caches. If any id is unknown, nothing is deleted."""
+        ids = [ids] if isinstance(ids, str) else list(ids)
+        if unknown := sorted(set(ids) - set(self.ids())):
+            raise StoreError(f"There is no episode {unknown[0]!r} in {self}. `ravla inspect` lists the ids.")
+        for episode_id in ids:
+            for cache in self.shelf.names(CACHES):  # first, so that a kill leaves nothing without an owner
+                self.shelf.delete(f"{CACHES}/{cache}/{episode_id}")
+            self.shelf.delete(episode_file(episode_id))
+
+    def clear_caches(self, keep: Iterable[str] = ()) -> None:
+        """Delete every cache but those named, entries whose episode is gone, and what killed writers left."""
+        keep = set(keep)
+        cached = [(cache, entry) for cache in self.shelf.names(CACHES) for entry in self.shelf.names(f"{CACHES}/{cache}")]
+        ids = set(self.ids())
+        for cache, entry in cached:
+            if cache not in keep or entry not in ids:
+                self.shelf.delete(f"{CACHES}/{cache}/{entry}")
+        self.shelf.sweep()
+
+    def _holds_intact(self, episode_id: str) -> bool:
+        try:
+            StoredEpisode(self.shelf, episode_id, self.spec).verify()
+        except StoreError:
+            return False
+        return True
+
+    def _read_header(self) -> RobotSpec:
+        try:
+            with self.shelf.open(HEADER) as file:
+                header = json.loads(file.read())
+            if header["format"] != "ravla-buffer":
+                raise ValueError("it is not a ravla buffer's header")
+            if header["version"] != FORMAT_VERSION:
+                raise StoreError(
+                    f"{self.shelf} has buffer format {header['version']}; this ravla reads {FORMAT_VERSION}. "
+                    "Upgrade ravla."
+                )
+            if header["crc32"] != _checksum(header["robot"]):
+                raise ValueError("the robot spec fails its checksum")
+            return RobotSpec.from_dict(header["robot"])
+        except (OSError, ValueError, KeyError, TypeError, RecursionError, ConfigError) as error:
+            raise StoreError(
+                f"{self.shelf}/{HEADER} is damaged or was edited ({error}). Restore it, or index into a new buffer."
+            ) from error
+
+
+def _checksum(robot: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(robot, sort_keys=True).encode())

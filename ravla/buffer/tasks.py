@@ -1,0 +1,75 @@
+"""Which taught task an instruction means."""
+
+import re
+from collections.abc import Sequence
+
+from ravla.backbones.text import embed_text
+from ravla.episode import MAX_INSTRUCTION
+from ravla.errors import InstructionError
+
+SIMILAR = 0.6  # the least cosine between sentence embeddings at which a rewording is accepted
+AHEAD = 0.03  # and its least lead over the next task
+LISTED = 12
+# Sentence embeddings put opposites close together. The words of one group exclude each other; "/" joins synonyms.
+CONTRASTS = [
+    "open close/shut",
+    "push/press pull",
+    "left right",
+    "up/raise/lift down/lower",
+    "on/onto off",
+    "in/into/inside/insert out/outside/remove/extract",
+    "top/upper middle bottom",
+    "clockwise anticlockwise/counterclockwise",
+    "forward/forwards/front back/backward/backwards",
+    "red green blue yellow black white orange purple pink brown grey/gray",
+    "large/big small",
+    "1/first 2/second 3/third 4/fourth",
+]
+NEGATIONS = {"not", "don't", "dont", "never"}
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[\w']+", text.casefold().replace("’", "'").replace("_", " "))
+
+
+def same_wording(instruction: str, tasks: Sequence[str]) -> list[str]:
+    """The tasks that differ from `instruction` only in case, spacing and punctuation."""
+    return [task for task in tasks if words(task) == words(instruction)]
+
+
+def resolve(instruction: str, tasks: Sequence[str]) -> list[str]:
+    """The wordings among `tasks` of the one task that `instruction` means. Raises if there is none, or several."""
+    if not isinstance(instruction, str) or not 0 < len(instruction.strip()) <= MAX_INSTRUCTION:
+        raise _unknown(f"Got the instruction {instruction!r:.80}; expected text", tasks)
+    if same := same_wording(instruction, tasks):
+        return same
+    asked = embed_text(instruction)
+    distinct = {tuple(words(task)): task for task in tasks if not contradicts(instruction, task)}
+    ranked = sorted(((float(asked @ embed_text(task)), task) for task in distinct.values()), reverse=True)
+    if not ranked or ranked[0][0] < SIMILAR:
+        raise _unknown(f"No demonstration shows {instruction!r}", tasks)
+    if len(ranked) > 1 and ranked[0][0] - ranked[1][0] < AHEAD:
+        raise _unknown(f"{instruction!r} could mean {ranked[0][1]!r} or {ranked[1][1]!r}", tasks)
+    return same_wording(ranked[0][1], tasks)
+
+
+def contradicts(first: str, second: str) -> bool:
+    """Whether two instructions ask for opposite things, as "lock" and "unlock" or "left" and "right" do."""
+    ours, theirs = words(first), words(second)
+    if bool(NEGATIONS & set(ours)) != bool(NEGATIONS & set(theirs)):
+        return True
+    for a, b in ((set(ours), set(theirs)), (set(theirs), set(ours))):
+        if any(prefix + word in b - a for word in a - b for prefix in ("un", "dis", "de")):
+            return True
+    for group in CONTRASTS:
+        sense = {word: synonyms for synonyms in group.split() for word in synonyms.split("/")}
+        said, shown = ([sense[word] for word in text if word in sense] for text in (ours, theirs))
+        swapped = set(said) == set(shown) and list(dict.fromkeys(said)) != list(dict.fromkeys(shown))
+        if swapped or (set(said) - set(shown) and set(shown) - set(said)):
+            return True
+    return False
+
+
+def _unknown(found: str, tasks: Sequence[str]) -> InstructionError:
+    listed = ", ".join(map(repr, tasks[:LISTED])) + (f" and {len(tasks) - LISTED} more" if len(tasks) > LISTED else "")
+    return InstructionError(f"{found}. The taught tasks are {listed}. Use one of these, or teach the new task.")

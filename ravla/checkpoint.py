@@ -1,0 +1,122 @@
+"""A trained model and everything needed to use it, as one safetensors file in a folder (docs/formats.md)."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ravla.backbones import BUILT_IN
+from ravla.config import Config, merge
+from ravla.errors import CheckpointError, ConfigError
+from ravla.expert.comparer import Comparer
+from ravla.expert.motion import Motion
+from ravla.expert.network import Expert
+from ravla.features import Features, Shape, Sight, fast_math
+from ravla.files import write_atomically
+from ravla.retrieval.retriever import Retriever
+from ravla.spec import RobotSpec
+
+FORMAT_VERSION = 1
+WEIGHTS = "model.safetensors"
+BUNDLED = Path(__file__).parent / "bundled"
+
+
+class Checkpoint(nn.Module):
+    background: Tensor
+
+    def __init__(self, config: Config, spec: RobotSpec, shape: Shape, motion: Motion) -> None:
+        super().__init__()
+        self.config, self.spec, self.shape, self.motion = config, spec, shape, motion
+        self.trained_on: set[str] = set()  # the `motion` hash of every episode that shaped the weights or statistics
+        self.register_buffer("background", torch.zeros(shape.cameras, shape.patches, shape.width))
+        self.retriever = Retriever(config.retriever, shape)
+        self.comparer = Comparer(config.comparer, shape, spec)
+        self.expert = Expert(config.expert, shape, spec)
+
+    def see(self, features: Features) -> Sight:
+        return Sight.of(features, self.background)
+
+    @torch.no_grad()
+    def keys(self, features: Features) -> Tensor:
+        with fast_math(self.background.device):
+            return self.retriever(self.see(features))
+
+    def key_fingerprint(self) -> str:
+        """Changes whenever the keys would."""
+        weights = {"background": self.background, **self.retriever.state_dict()}
+        return _digest(weights, str(self.config.retriever.heads))[:16]
+
+    def save(self, folder: Path) -> None:
+        """Weights are kept as float16, statistics as float32."""
+        tensors = {name: tensor.half() for name, tensor in self.state_dict().items()}
+        tensors |= {f"motion.{name}": torch.tensor(value) for name, value in asdict(self.motion).items()}
+        if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+            raise CheckpointError(f"{broken[0]} is not finite, so nothing was saved. Train with a lower learning rate.")
+        header = {"config": asdict(self.config), "robot": self.spec.to_dict(), "shape": self.shape}
+        write_tensors(folder / WEIGHTS, tensors, header | {"trained_on": sorted(self.trained_on)})
+
+    @classmethod
+    def load(cls, folder: str | Path | None = None) -> "Checkpoint":
+        """The checkpoint in `folder`, whole or not at all; by default the bundled one. No code is loaded."""
+        path = (BUNDLED if folder is None else Path(folder).expanduser()) / WEIGHTS
+        if not path.is_file():
+            raise CheckpointError(
+                f"There is no checkpoint at {path.parent}: expected a folder with {WEIGHTS}, as `ravla train` leaves "
+                "when it finishes."
+            )
+        tensors, header = read_tensors(path)
+        try:
+            motion = Motion(**{field.name: tensors.pop(f"motion.{field.name}").numpy() for field in fields(Motion)})
+            config, spec = merge(Config(), header["config"]), RobotSpec.from_dict(header["robot"])
+            with torch.random.fork_rng([]):  # initialising the networks must not move the caller's random state
+                checkpoint = cls(config, spec, Shape(*header["shape"]), motion)
+            checkpoint.load_state_dict(tensors)
+            checkpoint.trained_on = set(header["trained_on"])
+        except (KeyError, TypeError, RuntimeError, ConfigError) as error:
+            raise CheckpointError(f"{path} is incomplete or does not fit its settings: {error}") from error
+        return checkpoint.eval().requires_grad_(False)
+
+    def allow_backbone(self, named_by_user: str | None) -> None:
+        """Raise if the backbone is code that only this file, and not the user, names."""
+        name = self.config.backbone.name
+        if name not in BUILT_IN and name != named_by_user:
+            raise CheckpointError(
+                f"This checkpoint needs the backbone {name!r}, and a stored file may not name code to run. "
+                f"If you trust that code, add backbone.name={name} to the command (backbone= in Python)."
+            )
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps({"version": FORMAT_VERSION, **header})
+    write_atomically(path, safetensors.torch.save(stored, {"ravla": text, "sha256": _digest(stored, text)}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata, tensors = file.metadata() or {}, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        header = json.loads(metadata["ravla"])
+        if header["version"] != FORMAT_VERSION:
+            raise CheckpointError(
+                f"{path} has checkpoint format {header['version']}; this ravla reads {FORMAT_VERSION}. Upgrade ravla."
+            )
+        if metadata["sha256"] != _digest(tensors, metadata["ravla"]):
+            raise ValueError("it fails its checksum")
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise CheckpointError(f"{path} is damaged or is not ravla's ({error}). Restore it, or train again.") from error
+    return tensors, header
+
+
+def _digest(tensors: Mapping[str, Tensor], text: str) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()

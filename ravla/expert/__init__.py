@@ -1,0 +1,1 @@
+"""From retrieved segments to actions: compare the scenes, re-aim the chunks, and let a flow refine them."""

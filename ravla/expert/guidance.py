@@ -1,0 +1,117 @@
+"""From places in demonstrations to the flow's start and the expert's context, alike in training and in use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ravla.expert.comparer import Comparer, describe
+from ravla.expert.motion import Motion, Trajectory, chunk_at
+from ravla.expert.network import Context
+from ravla.features import Sight
+from ravla.spec import RobotSpec
+
+SEARCH = 1.0  # strides on either side of the expected step
+PLACE, GRIP, PACE = 0.12, 0.35, 0.5  # equally bad: these shares of the arm's and a gripper's spread, and of a stride
+
+
+@dataclass
+class Match:
+    """A place in a demonstration, and how the present scene differs from it."""
+
+    shown: Trajectory
+    step: int  # may lie past the end, where the last motion is carried on
+    offset: np.ndarray  # in the units of the state's positions
+    doubt: float = 1.0  # the error expected in the offset
+    same_task: float = 1.0  # the probability that both scenes are of one kind
+
+
+def path(shown: Trajectory, steps: np.ndarray, spec: RobotSpec) -> np.ndarray:
+    """The demonstration's states at `steps`. A demonstration may stop at the very instant of success, so with delta
+    actions the path goes straight on past its end."""
+    last = len(shown.states) - 1
+    states = shown.states[np.minimum(steps, last)]
+    if spec.actions == "delta":
+        velocity = (shown.states[last] - shown.states[last - 1])[list(spec.positions)]
+        states[:, spec.positions] += np.maximum(steps - last, 0)[:, None] * velocity
+    return states
+
+
+def gaps(match: Match, steps: np.ndarray, state: np.ndarray, spec: RobotSpec) -> np.ndarray:
+    """(steps, S): the shifted demonstration's states less the robot's."""
+    states = path(match.shown, steps, spec)
+    states[:, spec.positions] += match.offset
+    return states - state
+
+
+def mismatch(gap: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
+    """How badly each row of `gap` fits: 1 for a gap that is just noticeable."""
+    gap = gap / motion.state_scale
+    arm = np.square(gap[:, spec.positions] / PLACE).sum(1) * min(1, 3 / len(spec.positions))
+    return arm + np.square(gap[:, spec.grippers] / GRIP).sum(1)
+
+
+def settle(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec) -> None:
+    """Move `match` to the nearby step that fits `state` best. Where all fit alike, as in a pause, it stays put,
+    so that time alone carries the robot through."""
+    reach = round(SEARCH * spec.stride)
+    steps = np.arange(max(0, match.step - reach), match.step + reach + 1)
+    cost = mismatch(gaps(match, steps, state, spec), motion, spec) + np.square((steps - match.step) / spec.stride / PACE)
+    match.step = int(steps[cost.argmin()])
+
+
+def segment_at(shown: Trajectory, step: int, spec: RobotSpec) -> int:
+    return min(round(step / spec.stride), (len(shown.states) - 1) // spec.stride)
+
+
+def compare(
+    comparer: Comparer,
+    now: Sight,
+    then: Sight,
+    states: np.ndarray,
+    places: Sequence[tuple[Trajectory, int]],
+    motion: Motion,
+    spec: RobotSpec,
+) -> list[Match]:
+    """One settled match for each row: the observation (`now`, `states`) against a demonstration's step and frame."""
+    rows = list(zip(states, places, strict=True))
+    numbers = [describe(state, d.states, segment_at(d, step, spec), motion, spec) for state, (d, step) in rows]
+    found = comparer(now, then, torch.tensor(np.stack(numbers), device=now.patches.device))
+    offsets = found.offset.cpu().numpy() * motion.state_scale[list(spec.positions)]
+    doubts, same = found.log_error.exp().tolist(), found.same_task.sigmoid().tolist()
+    matches = [Match(*place, offsets[row], doubts[row], same[row]) for row, place in enumerate(places)]
+    for match, state in zip(matches, states, strict=True):
+        settle(match, state, motion, spec)
+    return matches
+
+
+def aimed_chunk(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
+    """The demonstration's next actions, re-aimed at its shifted path."""
+    error = gaps(match, np.array([match.step]), state, spec)[0, spec.positions]
+    chunk = chunk_at(match.shown.actions, match.step, spec.window)
+    return motion.clip(motion.re_aim(chunk, match.offset, error, spec), spec)
+
+
+def guide(
+    matches: Sequence[Match], then: Sight, states: np.ndarray, motion: Motion, spec: RobotSpec
+) -> tuple[Tensor, Context]:
+    """The flow's start (B, window, A) and the context, for B `states` with K consecutive `matches` each.
+
+    The start is the mean of the re-aimed chunks, weighted by how sure each offset is.
+    """
+    count = len(matches) // len(states)
+    rows = list(zip(matches, np.repeat(states, count, axis=0), strict=True))
+
+    def stacked(values: list[np.ndarray]) -> Tensor:
+        return torch.tensor(np.stack(values), dtype=torch.float32, device=then.patches.device).unflatten(0, (-1, count))
+
+    def normalised(chunk: np.ndarray) -> np.ndarray:
+        return (chunk - motion.action_mean) / motion.action_scale
+
+    aimed = stacked([normalised(aimed_chunk(match, state, motion, spec)) for match, state in rows])
+    weights = stacked([np.full((1, 1), match.doubt**-2) for match in matches])
+    gap = stacked([gaps(match, np.array([match.step]), state, spec)[0] / motion.state_scale for match, state in rows])
+    shown = stacked([normalised(chunk_at(match.shown.actions, match.step, spec.window)) for match in matches])
+    return (aimed * weights).sum(1) / weights.sum(1), Context(then, gap, shown)

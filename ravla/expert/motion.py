@@ -1,0 +1,153 @@
+"""What demonstrations reveal about a robot: its ranges, and how actions move its state. No network is involved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ravla.spec import RobotSpec
+
+CORRECTION = 0.3  # the share of a position error that delta actions try to remove before the next look
+SCALE_FLOOR = 0.1  # no dimension's scale is below this share of the typical one
+CLEAR_PAIR = 0.8  # above this correlation, an action is taken to drive that one state dimension alone
+FAR = 2.0  # a value is refused when it lies this many ranges outside the demonstrated one
+
+
+class Trajectory(Protocol):
+    @property
+    def states(self) -> np.ndarray: ...
+
+    @property
+    def actions(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Motion:
+    state_mean: np.ndarray  # (S,)
+    state_scale: np.ndarray
+    state_range: np.ndarray  # (2, S): lowest, highest
+    action_mean: np.ndarray  # (A,)
+    action_scale: np.ndarray
+    action_range: np.ndarray
+    action_step: np.ndarray  # the largest change from one action to the next
+    # Delta actions: action = gain @ (change of state in a step). Absolute ones: action = gain @ state + bias ± lead.
+    gain: np.ndarray  # (A, S)
+    bias: np.ndarray
+    lead: np.ndarray
+
+    @classmethod
+    def fit(cls, episodes: Sequence[Trajectory], spec: RobotSpec) -> "Motion":
+        states = np.concatenate([episode.states for episode in episodes]).astype(np.float64)
+        actions = np.concatenate([episode.actions for episode in episodes]).astype(np.float64)
+        if spec.actions == "absolute":
+            gain, bias = _fit_absolute(states, actions)
+        else:
+            gain, bias = _fit_delta(episodes, spec), np.zeros(spec.action_dim)
+        values = (
+            *(states.mean(0), _scale(states, spec.grippers), np.stack([states.min(0), states.max(0)])),
+            *(actions.mean(0), _scale(actions, spec.gripper_actions), np.stack([actions.min(0), actions.max(0)])),
+            np.max([np.abs(np.diff(episode.actions, axis=0)).max(0) for episode in episodes], axis=0),
+            *(gain, bias, np.abs(actions - states @ gain.T - bias).max(0)),
+        )
+        return cls(*(value.astype(np.float32) for value in values))
+
+    def re_aim(self, chunk: np.ndarray, offset: np.ndarray, error: np.ndarray, spec: RobotSpec) -> np.ndarray:
+        """A demonstrated chunk (..., window, A), moved to the demonstration's path plus `offset` (..., positions).
+
+        `error` is that shifted path's position minus the robot's.
+        """
+        gain = self.gain[:, spec.positions].copy()
+        gain[list(spec.gripper_actions)] = 0
+        if spec.actions == "absolute":
+            return chunk + (offset @ gain.T)[..., None, :]
+        remaining = (1 - CORRECTION) ** (np.arange(spec.window, dtype=np.float32) // spec.stride)
+        return chunk + (error @ gain.T)[..., None, :] * (remaining * CORRECTION / spec.stride)[:, None]
+
+    def hold(self, state: np.ndarray, last_action: np.ndarray, spec: RobotSpec) -> np.ndarray:
+        """The action that keeps the arm still and the grippers as they were commanded."""
+        action = self.gain @ state + self.bias if spec.actions == "absolute" else np.zeros_like(last_action)
+        action[list(spec.gripper_actions)] = last_action[list(spec.gripper_actions)]
+        return action
+
+    def clip(self, chunk: np.ndarray, spec: RobotSpec) -> np.ndarray:
+        """Deltas no larger, and gripper commands no wider, than were demonstrated. Targets may lie a little outside."""
+        low, high = self.action_range
+        reach = np.maximum(-low, high)
+        wide = (low - (high - low) / 2, high + (high - low) / 2) if spec.actions == "absolute" else (-reach, reach)
+        gripper = np.isin(np.arange(spec.action_dim), spec.gripper_actions)
+        return chunk.clip(np.where(gripper, low, wide[0]), np.where(gripper, high, wide[1]))
+
+    def limit(self, chunk: np.ndarray, state: np.ndarray, spec: RobotSpec) -> np.ndarray:
+        """`clip`; and absolute targets start from the measured state and move no faster than was demonstrated."""
+        chunk = self.clip(chunk, spec)
+        if spec.actions == "absolute":
+            previous, allowed = self.gain @ state + self.bias, np.maximum(self.lead, self.action_step)
+            for row in chunk:
+                row[:] = row.clip(previous - allowed, previous + allowed)
+                previous, allowed = row, self.action_step
+        return chunk
+
+
+def chunk_at(rows: np.ndarray, start: int, length: int) -> np.ndarray:
+    """`length` rows from `start`; past the end, the last row repeats."""
+    return rows[np.minimum(np.arange(start, start + length), len(rows) - 1)]
+
+
+def far_outside(values: np.ndarray, known: np.ndarray) -> int | None:
+    """The first dimension in which `values` (N, D) lie far outside the range `known` (2, D), as other units would."""
+    span = known[1] - known[0]
+    margin = FAR * np.maximum(span, max(np.percentile(span, 75) / 2, 1e-3))
+    far = (values.min(0) < known[0] - margin) | (values.max(0) > known[1] + margin)
+    return int(far.argmax()) if far.any() else None
+
+
+def _scale(values: np.ndarray, grippers: Sequence[int]) -> np.ndarray:
+    """Standard deviations with a floor, so that a nearly constant dimension is not blown up."""
+    spread = values.std(0)
+    arm = np.delete(spread, list(grippers)) if len(grippers) < len(spread) else spread
+    scale = np.maximum(spread, SCALE_FLOOR * (np.sqrt(np.mean(arm**2)) or 1.0))
+    # A gripper has units of its own: floor it by its own size.
+    own = np.maximum(spread, SCALE_FLOOR * np.abs(values).max(0))
+    return np.where(np.isin(np.arange(len(spread)), grippers) & (own > 0), own, scale)
+
+
+def _regress(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """W with y = x @ W.T, for centred columns. A few demonstrations move all joints together, so that least squares
+    alone would spread an action over unrelated joints; one clear partner is preferred."""
+    x_size, y_size = np.linalg.norm(x, axis=0) + 1e-9, np.linalg.norm(y, axis=0) + 1e-9
+    x, y = x / x_size, y / y_size
+    correlation = y.T @ x
+    weights = np.linalg.solve(x.T @ x + 0.05 * np.eye(x.shape[1]), correlation.T).T
+    for row, partner in enumerate(np.abs(correlation).argmax(1)):
+        if abs(correlation[row, partner]) > CLEAR_PAIR:
+            weights[row] = np.eye(x.shape[1])[partner] * correlation[row, partner]
+    moves = x_size > 1e-3 * x_size.max()
+    return weights * y_size[:, None] / x_size * moves
+
+
+def _fit_delta(episodes: Sequence[Trajectory], spec: RobotSpec) -> np.ndarray:
+    """Fitted over whole windows, which outlast the arm's lag."""
+    moved, commanded = [], []
+    for episode in episodes:
+        span = min(spec.window, len(episode.states) - 1)
+        total = np.concatenate([np.zeros((1, spec.action_dim)), np.cumsum(episode.actions[:-1], axis=0, dtype=float)])
+        moved.append((episode.states[span:] - episode.states[:-span])[:, spec.positions])
+        commanded.append(total[span:] - total[:-span])
+    gain = np.zeros((spec.action_dim, spec.state_dim))
+    gain[:, spec.positions] = _regress(np.concatenate(moved), np.concatenate(commanded))
+    return gain
+
+
+def _fit_absolute(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gain = _regress(states - states.mean(0), actions - actions.mean(0))
+    bias = actions.mean(0) - gain @ states.mean(0)
+    # Usually a target is a state dimension itself, and that is known exactly, also far from the demonstrations.
+    tolerance = _scale(actions, ()) / 2
+    for row, column in enumerate(actions.T):
+        gaps = np.abs(states - column[:, None]).mean(0)
+        same_order = states.shape[1] == actions.shape[1] and gaps[row] < tolerance[row]
+        partner = row if same_order else gaps.argmin()
+        if gaps[partner] < tolerance[row]:
+            gain[row], bias[row] = np.eye(states.shape[1])[partner], 0
+    return gain, bias

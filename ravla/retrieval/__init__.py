@@ -1,0 +1,1 @@
+"""The retriever, and the alignment of demonstrations that trains it."""

@@ -1,0 +1,1 @@
+"""Training on a buffer's cached features: the retriever, then the comparer, then the expert."""

@@ -1,0 +1,165 @@
+"""The three training stages. Each draws a batch from cached features and returns its loss and metrics."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from lightning import LightningModule
+from torch import Tensor
+
+from ravla.checkpoint import Checkpoint
+from ravla.expert.comparer import describe, offset_loss
+from ravla.expert.flow import adherence_loss, field_error, sample_times
+from ravla.expert.guidance import Match, compare, guide
+from ravla.features import Sight, join
+from ravla.retrieval.retriever import alignment_loss
+from ravla.training.pairs import Item
+
+Segment = tuple[Item, int]
+PAIRS_A_BATCH = 8  # for the retriever: few pairs of episodes, so that most negatives are other phases of a task
+STRANGERS = 8  # one comparer sample in this many sees another task
+SEEN_AT_RANDOM = 0.5  # how often the expert is denied the frames and the absolute state, which invite habits
+
+
+class Sampler:
+    """Draws segments evenly from episodes that have partners."""
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.items = [item for item in items if item.partners]
+        self._ends = np.cumsum([item.episode.segments for item in self.items])
+
+    def segment(self, rng: np.random.Generator) -> Segment:
+        item = self.items[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")]
+        return item, int(rng.integers(item.episode.segments))
+
+
+def retrieve(rng: np.random.Generator, query: Segment, count: int, spread: float) -> list[Segment]:
+    """The aligned segment, give or take `spread`, of `count` partners; they repeat only if there are too few."""
+    item, segment = query
+    partners, found = list(item.partners), []
+    for index in np.resize(rng.permutation(len(partners)), count):
+        partner = partners[index]
+        low, high = item.partners[partner][segment]
+        near = rng.integers(low, high + 1) + round(rng.laplace(0, spread))
+        found.append((partner, int(np.clip(near, 0, partner.episode.segments - 1))))
+    return found
+
+
+class Objective(LightningModule):
+    part: str  # the network that this stage trains
+
+    def __init__(self, model: Checkpoint) -> None:
+        super().__init__()
+        self.model, self.settings = model, getattr(model.config, self.part)
+
+    def see(self, segments: Sequence[Segment]) -> Sight:
+        return self.model.see(join([item.caches.features(item.episode, i, i + 1) for item, i in segments]))
+
+    def tensor(self, rows: Sequence[np.ndarray] | np.ndarray) -> Tensor:
+        return torch.tensor(np.array(rows), dtype=torch.float32, device=self.model.background.device)
+
+
+class RetrieverObjective(Objective):
+    part = "retriever"
+
+    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+        items = [sampler.segment(rng)[0] for _ in range(PAIRS_A_BATCH)]
+        anchors, candidates = [], []
+        for item in items:
+            partner = list(item.partners)[rng.integers(len(item.partners))]
+            for segment in rng.permutation(item.episode.segments)[: -(-self.settings.batch // PAIRS_A_BATCH)]:
+                low, high = item.partners[partner][segment]
+                anchors.append((item, int(segment)))
+                candidates.append((partner, int(rng.integers(low, high + 1))))
+        aligned = self.tensor(np.array([[is_aligned(a, c) for c in candidates] for a in anchors])).bool()
+        keys = self.model.retriever(self.see(anchors + candidates)).chunk(2)
+        found = aligned.gather(1, (keys[0] @ keys[1].T).argmax(1, keepdim=True))
+        return {"loss": alignment_loss(*keys, aligned, self.settings.temperature), "found": found.float().mean()}
+
+
+def is_aligned(anchor: Segment, candidate: Segment) -> bool:
+    spans = anchor[0].partners.get(candidate[0])
+    return anchor == candidate if spans is None else spans[anchor[1], 0] <= candidate[1] <= spans[anchor[1], 1]
+
+
+class ComparerObjective(Objective):
+    part = "comparer"
+
+    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+        motion, spec = self.model.motion, self.model.spec
+        queries = [sampler.segment(rng) for _ in range(self.settings.batch)]
+        shown = [retrieve(rng, query, 1, spread=1.2)[0] for query in queries]
+        pairs = list(zip(queries, shown, strict=True))
+        offsets = self.tensor([item.offset(i, partner, j, motion) for (item, i), (partner, j) in pairs])
+        numbers = [describe(item.state(i), other.episode.states, j, motion, spec) for (item, i), (other, j) in pairs]
+        # A stranger keeps the query's state, so that only the images can give it away.
+        same = np.ones(len(queries))
+        for row in range(len(queries) // STRANGERS):
+            stranger = sampler.segment(rng)[0]
+            if stranger.episode.instruction != queries[row][0].episode.instruction:
+                gaps = (stranger.episode.states[:: spec.stride] - queries[row][0].state(queries[row][1])) ** 2
+                queries[row], same[row] = (stranger, int((gaps / motion.state_scale**2).sum(1).argmin())), 0
+        comparison = self.model.comparer(self.see(queries), self.see(shown), self.tensor(numbers))
+        target, known = offsets / self.tensor(motion.state_scale[list(spec.positions)]), self.tensor(same).bool()
+        losses, errors = offset_loss(comparison, target)
+        scene = F.binary_cross_entropy_with_logits(comparison.same_task, known.float())
+        return {
+            "loss": losses[known].mean() + 0.3 * scene,
+            "error": errors[known].mean(),
+            "median_error": errors[known].median(),
+            "unaimed_error": target[known].norm(dim=1).mean(),
+            "scene": scene.detach(),
+        }
+
+
+class ExpertObjective(Objective):
+    part = "expert"
+
+    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+        model, settings, motion = self.model, self.settings, self.model.motion
+        queries = [sampler.segment(rng) for _ in range(settings.batch)]
+        states = np.stack([item.state(i) for item, i in queries])
+        target = self.tensor((np.stack([item.chunk(i) for item, i in queries]) - motion.action_mean) / motion.action_scale)
+        sight = self.see(queries)
+        present = model.expert.present(sight, self.tensor((states - motion.state_mean) / motion.state_scale))
+        noise, times = torch.randn_like(target), sample_times(len(target), target.device)
+        if not settings.context:
+            return {"loss": field_error(model.expert.field(present, None), noise, target, times).mean()}
+
+        count = int(rng.integers(1, min(model.config.policy.k, 2) + 1))
+        shown = [segment for query in queries for segment in retrieve(rng, query, count, spread=0.4)]
+        shown_sight = self.see(shown)
+        rows = torch.arange(len(queries)).repeat_interleave(count)
+        matches = self._compare(sight.take(rows), shown_sight, states[rows.numpy()], shown)
+        start, context = guide(matches, shown_sight, states, motion, model.spec)
+        segments = model.expert.segments(context)
+
+        alone = torch.rand(len(target), device=target.device) < settings.context_dropout
+        noisy = torch.where(alone[:, None, None], noise, start + settings.start_noise * noise)
+        visible = self._visible(present, segments, alone)
+        # Both branches share the start, the noise and the times, so only the context can tell them apart.
+        relevant = field_error(model.expert.field(present, segments, visible), noisy, target, times)
+        irrelevant = field_error(model.expert.field(present, segments.roll(1, 0), visible), noisy, target, times)
+        adherence = adherence_loss(relevant[~alone], irrelevant[~alone], settings.margin).nan_to_num()
+        first = (times == 0) & ~alone
+        return {
+            "loss": relevant.mean() + settings.adherence * adherence,
+            "adherence": adherence.detach(),
+            "first_step_error": relevant[first].detach().mean(),
+            "start_error": (noisy - target)[first].square().mean(),
+        }
+
+    def _visible(self, present: Tensor, segments: Tensor, alone: Tensor) -> Tensor:
+        own, frame = present.shape[1], present.shape[1] - 1
+        visible = present.new_ones(len(present), own + segments.shape[2], dtype=torch.bool)
+        if self.training:
+            visible[(torch.rand_like(alone, dtype=torch.float32) < SEEN_AT_RANDOM) & ~alone, : own + frame] = False
+        visible[alone, own:] = False
+        return visible
+
+    @torch.no_grad()
+    def _compare(self, now: Sight, then: Sight, states: np.ndarray, shown: list[Segment]) -> list[Match]:
+        """The matches as the policy would make them: by the trained comparer, not from labels."""
+        demonstrations = [(item.episode, j * self.model.spec.stride) for item, j in shown]
+        return compare(self.model.comparer, now, then, states, demonstrations, self.model.motion, self.model.spec)

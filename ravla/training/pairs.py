@@ -1,0 +1,96 @@
+"""Who may retrieve from whom in training, at which segment, and with which offset between their scenes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ravla.buffer.caches import Caches
+from ravla.buffer.stored import StoredEpisode
+from ravla.errors import DataError
+from ravla.expert.motion import Motion, chunk_at
+from ravla.progress import track
+from ravla.retrieval.alignment import align, behaviour
+
+PARTNERS = 6  # demonstrations that an episode is aligned with; in use, too, there are only a few
+MOVED = 0.1  # in units of the state's spread: an object that has gone this far is being moved
+CARRY_AHEAD = 6  # segments over which a moved object is steered from its own offset to the goal's
+
+
+@dataclass(eq=False)
+class Item:
+    """A training episode, with each partner's lowest and highest aligned segment for each segment of its own."""
+
+    episode: StoredEpisode
+    caches: Caches
+    partners: dict["Item", np.ndarray] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        spec = self.episode.spec
+        places = (len(spec.positions),)
+        expected = {"chunk": (spec.window, spec.action_dim), "object": places, "goal": places}
+        for name, rows in self.episode.labels.items():
+            if name in expected and (rows.shape[1:] != expected[name] or not np.isfinite(rows).all()):
+                raise DataError(
+                    f"Episode {self.episode.id} has the label {name!r} with rows of shape {rows.shape[1:]}; "
+                    f"expected finite rows of shape {expected[name]}."
+                )
+
+    @property
+    def located(self) -> bool:
+        """Whether labels say where the object and the goal are."""
+        return {"object", "goal"} <= self.episode.labels.keys()
+
+    def state(self, segment: int) -> np.ndarray:
+        return self.episode.states[segment * self.episode.spec.stride]
+
+    def chunk(self, segment: int) -> np.ndarray:
+        """What the robot should do from this segment on."""
+        episode, spec = self.episode, self.episode.spec
+        if "chunk" in episode.labels:
+            return episode.labels["chunk"][segment]
+        return chunk_at(episode.actions, segment * spec.stride, spec.window)
+
+    def phases(self, motion: Motion, with_labels: bool) -> np.ndarray:
+        """The sequence that DTW aligns: the actions, and with labels also how hand, object and goal stand."""
+        episode, spec = self.episode, self.episode.spec
+        actions = np.concatenate([self.chunk(segment)[: spec.stride] for segment in range(episode.segments)])
+        done = behaviour(actions, motion.action_scale, spec)
+        if not with_labels:
+            return done
+        states, scale = episode.states[:: spec.stride] / motion.state_scale, motion.state_scale[list(spec.positions)]
+        thing, goal = episode.labels["object"] / scale, episode.labels["goal"] / scale
+        left = np.linalg.norm(goal - thing, axis=1, keepdims=True)
+        reach = 3 * (states[:, spec.positions] - thing)
+        return np.hstack([done / 2, reach, 4 * left / max(left[0, 0], MOVED), states[:, spec.grippers]])
+
+    def offset(self, segment: int, partner: "Item", theirs: int, motion: Motion) -> np.ndarray:
+        """How far the partner's path from its segment `theirs` on must be shifted to suit this scene now."""
+        spec = self.episode.spec
+        if not (self.located and partner.located):  # compare where the two robots were a window later
+            later = min(segment + spec.window // spec.stride, self.episode.segments - 1)
+            return (self.state(later) - partner.state(int(self.partners[partner][later].mean())))[list(spec.positions)]
+        ours, shown = self.episode.labels, partner.episode.labels
+        path = shown["object"] / motion.state_scale[list(spec.positions)]
+        carried = 0.0
+        if np.linalg.norm(path[theirs] - path[min(2, theirs)]) >= MOVED:  # objects settle in the first segments
+            steps = np.linalg.norm(np.diff(path[theirs:], axis=0), axis=1)
+            carried = steps[:CARRY_AHEAD].sum() / steps.sum() if steps.sum() > 0 else 1.0
+        object_offset, goal_offset = (ours[name][segment] - shown[name][theirs] for name in ("object", "goal"))
+        return (1 - carried) * object_offset + carried * goal_offset
+
+
+def pair_up(queries: Sequence[Item], demonstrations: Sequence[Item], motion: Motion, seed: int) -> None:
+    """Give each query a few of the demonstrations of its task and variant, never itself or a copy of itself."""
+    rng = np.random.default_rng(seed)
+    groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
+    for item in demonstrations:
+        if item.episode.retrievable:
+            groups[item.episode.instruction, item.episode.variant].append(item)
+    for item in track(queries, "Aligning episodes", len(queries)):
+        group = groups[item.episode.instruction, item.episode.variant]
+        drawn = (group[index] for index in rng.choice(len(group), min(len(group), PARTNERS + 1), replace=False))
+        for partner in [other for other in drawn if other.episode.motion != item.episode.motion][:PARTNERS]:
+            with_labels = item.located and partner.located
+            item.partners[partner] = align(item.phases(motion, with_labels), partner.phases(motion, with_labels))

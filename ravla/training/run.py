@@ -1,0 +1,177 @@
+"""Buffers in, a checkpoint out."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from lightning import Fabric
+from lightning.fabric.loggers import TensorBoardLogger
+from lightning.fabric.plugins.environments import SLURMEnvironment
+from lightning.fabric.strategies import DDPStrategy
+
+from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.store import Store
+from ravla.checkpoint import WEIGHTS, Checkpoint
+from ravla.config import Config, TrainConfig
+from ravla.errors import ConfigError, DataError
+from ravla.expert.motion import Motion
+from ravla.features import choose_device
+from ravla.files import suggest, write_atomically
+from ravla.processes import rank_and_count
+from ravla.progress import track
+from ravla.training.loop import Run
+from ravla.training.objectives import ComparerObjective, ExpertObjective, RetrieverObjective, Sampler
+from ravla.training.pairs import Item, pair_up
+
+RUN_FILE = "run.json"
+BACKGROUND_SAMPLES = 1000
+OBJECTIVES = (RetrieverObjective, ComparerObjective, ExpertObjective)
+log = logging.getLogger(__name__)
+
+
+def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkpoint:
+    """Train into `folder`. The same call resumes a killed run; nothing else in an existing folder is overwritten."""
+    stores = [Store(path, create=False) for path in buffers]
+    for store in stores:
+        stores[0].spec.require_same(store.spec, str(stores[0]), str(store))
+    fabric = _fabric(config.train.device, folder)
+    encoder = Encoder(config.backbone, fabric.device)
+    config = replace(config, backbone=encoder.resolved)
+    caches = [Caches(store, encoder) for store in stores]
+    by_id = {episode.id: Item(episode, cache) for cache in caches for episode in cache.store.episodes}
+    items = [by_id[episode_id] for episode_id in sorted(by_id)]
+    if not items:
+        raise stores[0].empty_error()
+    training, validation = split(items, config.train)
+    initial = None if config.train.init == "none" else Checkpoint.load(_init_folder(config.train.init))
+    motion, run = _prepare(fabric, folder, config, training, validation, initial)
+    if _claim(folder, config, sorted(by_id), fabric):
+        log.info("%s is already trained with these settings and episodes.", folder)
+        return Checkpoint.load(folder)
+
+    missing = [item for item in items[fabric.global_rank :: fabric.world_size] if not item.caches.has_features(item.episode)]
+    for item in track(missing, "Encoding frames", len(missing)):
+        item.caches.features(item.episode, 0, 1)
+    fabric.barrier()
+    model = _new_model(config, training, motion, initial).to(fabric.device)
+    for objective in OBJECTIVES if config.expert.context else (ExpertObjective,):
+        run.fit(objective(model))
+    fabric.barrier()
+    if fabric.is_global_zero:
+        fabric.logger.finalize("success")
+        model.save(folder)
+        for objective in OBJECTIVES:
+            run.resume_file(objective.part).unlink(missing_ok=True)
+    fabric.barrier()
+    return Checkpoint.load(folder)
+
+
+def split(items: Sequence[Item], config: TrainConfig) -> tuple[list[Item], list[Item]]:
+    """Training and validation episodes. Every task that is trained on keeps two demonstrations if it has them."""
+    rng = np.random.default_rng(config.seed)
+    tasks = sorted({item.episode.instruction for item in items})
+    for task in config.validation_tasks:
+        if task not in tasks:
+            raise ConfigError(f"train.validation_tasks names {task!r}, which no buffer holds. {suggest(task, tasks)}")
+    if config.validation_tasks or config.split == "task":
+        count = min(int(np.ceil(config.validation * len(tasks))), len(tasks) - 1)
+        chosen = set(config.validation_tasks or rng.permutation(tasks)[:count])
+        held = {item.episode.motion for item in items if item.episode.instruction in chosen}
+    else:
+        groups: dict[tuple[str, str], list[Item]] = {}
+        for index in rng.permutation(len(items)):
+            groups.setdefault((items[index].episode.instruction, items[index].episode.variant), []).append(items[index])
+        spare = [item for group in groups.values() for item in sorted(group, key=lambda i: not i.episode.retrievable)[2:]]
+        count = int(np.ceil(config.validation * len(items)))
+        held = {spare[index].episode.motion for index in rng.permutation(len(spare))[:count]}
+    training = [item for item in items if item.episode.motion not in held]
+    if not training:
+        raise ConfigError("train.validation_tasks leaves no task to train on; name fewer.")
+    return training, [item for item in items if item.episode.motion in held]
+
+
+def _init_folder(init: str) -> str | None:
+    return None if init == "bundled" else init
+
+
+def _continues(initial: Checkpoint | None, config: Config, item: Item) -> bool:
+    """Whether `initial` is for this very robot and backbone, so that its statistics go with its weights."""
+    return initial is not None and initial.spec == item.episode.spec and initial.config.backbone == config.backbone
+
+
+def _prepare(
+    fabric: Fabric, folder: Path, config: Config, training: list[Item], validation: list[Item], initial: Checkpoint | None
+) -> tuple[Motion, Run]:
+    if initial and _continues(initial, config, training[0]):
+        motion = initial.motion
+    else:
+        motion = Motion.fit([item.episode for item in training], training[0].episode.spec)
+    pair_up(training, training, motion, config.train.seed)
+    pair_up(validation, training + validation, motion, config.train.seed)
+    run = Run(fabric, folder, Sampler(training), Sampler(validation))
+    lonely = sorted({item.episode.instruction for item in training if not item.partners})
+    if not run.training.items:
+        raise DataError(
+            "No task has two different episodes, so there are no DTW pairs to train on. Record more, or group "
+            "episodes that are worded differently by indexing them with one --instruction."
+        )
+    if lonely:
+        log.warning("%d task(s) have a single episode, give no DTW pairs and are left out: %s", len(lonely), lonely[:10])
+    if not run.validation.items:
+        log.warning("No episode is held out for validation, so `ravla eval` without ENV will have none to score.")
+    return motion, run
+
+
+def _new_model(config: Config, training: list[Item], motion: Motion, initial: Checkpoint | None) -> Checkpoint:
+    torch.manual_seed(config.train.seed)
+    model = Checkpoint(config, training[0].episode.spec, training[0].caches.shape, motion)
+    model.trained_on = {item.episode.motion for item in training}
+    if initial and initial.config.backbone == config.backbone:
+        own = model.state_dict()
+        fitting = {k: v for k, v in initial.state_dict().items() if k in own and v.shape == own[k].shape}
+        model.load_state_dict(fitting, strict=False)
+        model.trained_on |= initial.trained_on
+        log.info("Starting from %d of the %d tensors of the %s checkpoint.", len(fitting), len(own), config.train.init)
+    if not _continues(initial, config, training[0]):
+        rng, total = np.random.default_rng(config.train.seed), torch.zeros_like(model.background)
+        for index in rng.integers(len(training), size=BACKGROUND_SAMPLES):
+            item = training[index]
+            total += item.caches.gather([(item.episode, int(rng.integers(item.episode.segments)))]).patches[0].cpu()
+        model.background.copy_(total / BACKGROUND_SAMPLES)
+    return model
+
+
+def _claim(folder: Path, config: Config, ids: list[str], fabric: Fabric) -> bool:
+    """Mark `folder` as this run's, or raise if it holds anything else. Returns whether the run has finished."""
+    run = {"config": asdict(config), "episodes": hashlib.sha256("".join(ids).encode()).hexdigest()}
+    content, path = json.dumps(run, indent=1).encode(), folder / RUN_FILE
+    occupied = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
+    if occupied and not (path.is_file() and path.read_bytes() == content):
+        found = "a run with other settings or episodes" if path.is_file() else "something other than this run"
+        raise ConfigError(f"{folder} holds {found}. Give a new folder with -o, or delete that one.")
+    finished = (folder / WEIGHTS).is_file()
+    fabric.barrier()
+    if fabric.is_global_zero and not occupied:
+        write_atomically(path, content)
+    return finished
+
+
+def _fabric(device_name: str, folder: Path) -> Fabric:
+    """One device, or DDP over the processes that torchrun or SLURM started."""
+    device, processes = choose_device(device_name), rank_and_count()[1]
+    logger = TensorBoardLogger(folder, name="logs", version="")
+    if processes == 1:
+        devices = [device.index] if device.index is not None else 1
+        return Fabric(accelerator=device.type, devices=devices, loggers=logger)
+    nodes = int(os.environ["SLURM_NNODES"]) if "RANK" not in os.environ and SLURMEnvironment.detect() else None
+    nodes = nodes or processes // int(os.environ.get("LOCAL_WORLD_SIZE", processes))
+    strategy = DDPStrategy(broadcast_buffers=False, find_unused_parameters=True)
+    fabric = Fabric(accelerator=device.type, strategy=strategy, devices=processes // nodes, num_nodes=nodes, loggers=logger)
+    fabric.launch()
+    return fabric
