@@ -68,6 +68,20 @@ class Task:
     def motion(self) -> Motion:
         return Motion.fit(self.episodes, self.episodes[0].spec)
 
+    @cached_property
+    def usual_distance(self) -> float:
+        """The median cosine distance from a segment to the nearest one of another demonstration.
+
+        With a single demonstration, to the segment a window later.
+        """
+        first, *others = (self.keys[episode] for episode in self.episodes[:4])
+        if others:
+            nearest = (first[:: -(-len(first) // 256)] @ np.concatenate(others).T).max(1)
+        else:
+            spec = self.episodes[0].spec
+            nearest = (first * np.roll(first, min(spec.window // spec.stride, len(first) - 1), axis=0)).sum(1)
+        return max(float(np.median(1 - nearest)), 1e-5)
+
 
 class Buffer:
     """Demonstrations of one robot, on disk or in memory. Safe to share between threads and processes."""
@@ -85,7 +99,7 @@ class Buffer:
     @classmethod
     def open(
         cls,
-        path: str | Path | None,
+        path: str | Path | Store | None,
         checkpoint: str | Path | None = None,
         *,
         device: str | torch.device | None = None,
@@ -95,7 +109,8 @@ class Buffer:
 
         `checkpoint` makes the keys; by default the bundled one. `backbone` confirms a checkpoint's `module:function`.
         """
-        store, model, chosen = Store(path), Checkpoint.load(checkpoint), choose_device(device)
+        store = path if isinstance(path, Store) else Store(path)
+        model, chosen = Checkpoint.load(checkpoint), choose_device(device)
         model.allow_backbone(backbone)
         return cls(store, model.to(chosen), model.config.backbone, chosen)
 

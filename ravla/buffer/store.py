@@ -34,11 +34,12 @@ def is_buffer(path: Path) -> bool:
 class Store:
     def __init__(self, path: str | Path | None, *, create: bool = True) -> None:
         """With no path the episodes stay in memory. A new buffer is written when its first episode is added."""
-        self.shelf: Shelf = Memory() if path is None else Folder(Path(path).expanduser().absolute())
+        self.path = None if path is None else Path(path).expanduser().absolute()
+        self.shelf: Shelf = Memory() if self.path is None else Folder(self.path)
         self._spec: RobotSpec | None = None
         self._known: dict[str, StoredEpisode] = {}
-        if isinstance(self.shelf, Folder):
-            occupied = self.shelf.path.is_file() or self.shelf.names(".")
+        if self.path is not None:
+            occupied = self.path.is_file() or self.shelf.names(".")
             if occupied and not self.exists:
                 raise StoreError(f"{path} exists and is not a buffer (it has no {HEADER}). Give a buffer or a new path.")
             if not (create or self.exists):

@@ -27,6 +27,7 @@ class Motion:
     state_mean: np.ndarray  # (S,)
     state_scale: np.ndarray
     state_range: np.ndarray  # (2, S): lowest, highest
+    state_step: np.ndarray  # the largest change from one state to the next
     action_mean: np.ndarray  # (A,)
     action_scale: np.ndarray
     action_range: np.ndarray
@@ -46,6 +47,7 @@ class Motion:
             gain, bias = _fit_delta(episodes, spec), np.zeros(spec.action_dim)
         values = (
             *(states.mean(0), _scale(states, spec.grippers), np.stack([states.min(0), states.max(0)])),
+            np.max([np.abs(np.diff(episode.states, axis=0)).max(0) for episode in episodes], axis=0),
             *(actions.mean(0), _scale(actions, spec.gripper_actions), np.stack([actions.min(0), actions.max(0)])),
             np.max([np.abs(np.diff(episode.actions, axis=0)).max(0) for episode in episodes], axis=0),
             *(gain, bias, np.abs(actions - states @ gain.T - bias).max(0)),

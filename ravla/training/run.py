@@ -122,7 +122,7 @@ def _prepare(
             "episodes that are worded differently by indexing them with one --instruction."
         )
     if lonely:
-        log.warning("%d task(s) have a single episode, give no DTW pairs and are left out: %s", len(lonely), lonely[:10])
+        log.warning("%d task(s) have a single episode (or only copies of one), give no DTW pairs and are left out: %s", len(lonely), lonely[:10])
     if not run.validation.items:
         log.warning("No episode is held out for validation, so `ravla eval` without ENV will have none to score.")
     return motion, run

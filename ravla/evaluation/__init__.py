@@ -1,0 +1,1 @@
+"""How well a policy does: rollouts in a simulator, and scores on recorded episodes."""

@@ -1,0 +1,78 @@
+"""Scores without a simulator: each episode is predicted from the others, along its recorded observations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ravla.buffer.buffer import Task
+from ravla.buffer.stored import StoredEpisode
+from ravla.buffer.tasks import words
+from ravla.errors import DataError
+from ravla.expert.motion import Motion
+from ravla.policy import Policy
+from ravla.progress import track
+
+BASELINES = ("replay", "track")
+HOLD = "hold still"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What each method would have done at each step of one episode."""
+
+    episode: StoredEpisode
+    actions: dict[str, np.ndarray]  # method -> (T, A)
+    errors: dict[str, float]  # method -> root mean square error over whole chunks, in units of each action's spread
+
+
+def predict_held_out(policy: Policy) -> list[Prediction]:
+    """The policy and its baselines on every episode that the checkpoint did not train on."""
+    buffer, episodes = policy.buffer, [episode for episode in policy.buffer.episodes if episode.retrievable]
+    if not episodes:
+        raise buffer.store.empty_error()
+    model = buffer.model_for(buffer.spec)
+    seen = buffer.checkpoint.trained_on if buffer.checkpoint else set()
+    unseen = [episode for episode in episodes if episode.motion not in seen]
+    by_task: dict[tuple[str, ...], list[StoredEpisode]] = {}
+    for episode in episodes:
+        by_task.setdefault(tuple(words(episode.instruction)), []).append(episode)
+    others = {e: [o for o in by_task[tuple(words(e.instruction))] if o.motion != e.motion] for e in unseen}
+    scored = [episode for episode in unseen if others[episode]]
+    if not scored:
+        found = "none has a second demonstration of its task" if unseen else "the checkpoint trained on all of them"
+        raise DataError(
+            f"No episode in {buffer.store} can be scored: {found}. Index more demonstrations of a task, or train with "
+            "a larger train.validation."
+        )
+    baselines = BASELINES if model is None or model.config.expert.context else ()
+    policies = {policy.method: policy} | {m: Policy(buffer, m) for m in baselines if m != policy.method}
+    motion = Motion.fit(episodes, buffer.spec)
+    return [
+        _predict(episode, Task(others[episode], buffer.caches), policies, motion)
+        for episode in track(scored, "Scoring episodes", len(scored))
+    ]
+
+
+def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], motion: Motion) -> Prediction:
+    spec, caches = episode.spec, next(iter(policies.values())).buffer.caches
+    sessions = {method: policy.session() for method, policy in policies.items()}
+    chunks: dict[str, list[np.ndarray]] = {method: [] for method in [*sessions, HOLD]}
+    for segment in range(episode.segments):
+        step, features = segment * spec.stride, caches.features(episode, segment, segment + 1)
+        for method, session in sessions.items():
+            chunks[method].append(session.step(task, features, episode.states[step]).chunk)
+        still = motion.hold(episode.states[step], episode.actions[max(step - 1, 0)], spec)
+        chunks[HOLD].append(np.tile(still, (spec.window, 1)))
+    steps = np.arange(episode.segments)[:, None] * spec.stride + np.arange(spec.window)
+    recorded, stacked = steps < len(episode), {method: np.stack(rows) for method, rows in chunks.items()}
+    truth = episode.actions[steps[recorded]]
+    return Prediction(
+        episode,
+        {method: np.concatenate(rows[:, : spec.stride])[: len(episode)] for method, rows in stacked.items()},
+        {m: float(np.sqrt(np.mean(((rows[recorded] - truth) / motion.action_scale) ** 2))) for m, rows in stacked.items()},
+    )
+
+
+def mean_errors(predictions: Sequence[Prediction]) -> dict[str, float]:
+    return {method: float(np.mean([p.errors[method] for p in predictions])) for method in predictions[0].errors}

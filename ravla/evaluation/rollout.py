@@ -1,0 +1,51 @@
+"""One trial in a simulator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ravla.errors import RobotError
+from ravla.policy import Output, Policy
+from ravla.sim import Observation, Simulator
+from ravla.spec import UNNAMED, RobotSpec
+
+
+@dataclass(frozen=True)
+class Trial:
+    seed: int
+    success: bool
+    steps: int
+
+
+def require_robot(simulator: Simulator, spec: RobotSpec) -> None:
+    if simulator.robot not in (None, spec.name):
+        hint = f"Index its demonstrations with --robot {simulator.robot}." if spec.name == UNNAMED else ""
+        raise RobotError(
+            f"The environment has the robot {simulator.robot!r}, but the buffer is for {spec.name!r}. "
+            + (hint or "Use a buffer of demonstrations from this environment's robot.")
+        )
+    if not spec.same_rate(simulator.fps):
+        raise RobotError(
+            f"The environment runs at {simulator.fps:g} steps a second, but the demonstrations at {spec.fps:g}. "
+            "Record them at the rate at which the robot runs."
+        )
+
+
+def run_trial(
+    policy: Policy, simulator: Simulator, seed: int, watch: Callable[[Observation, Output], None] | None = None
+) -> Trial:
+    """Run until the first success or the step limit. The policy gets images, state and instruction only."""
+    require_robot(simulator, policy.buffer.spec)
+    session, steps = policy.session(seed), 0
+    simulator.reset(seed)
+    while True:
+        seen = simulator.observe()
+        output = session.act(seen.images, seen.state, seen.instruction)
+        if watch:
+            watch(seen, output)
+        for action in output.actions:
+            success, ended = simulator.step(action)
+            steps += 1
+            if success or ended or steps >= simulator.max_steps:
+                if watch:
+                    watch(simulator.observe(), output)
+                return Trial(seed, success, steps)

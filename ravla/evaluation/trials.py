@@ -1,0 +1,82 @@
+"""Many trials on all cores. Each worker has one thread, so a seed's result does not depend on the core count."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from ravla.checkpoint import BUNDLED, WEIGHTS
+from ravla.errors import ConfigError
+from ravla.evaluation.film import Film
+from ravla.evaluation.rollout import Trial, run_trial
+from ravla.files import write_atomically
+from ravla.policy import Policy
+from ravla.processes import worker_pool
+from ravla.progress import track
+from ravla.sim import make_simulator
+
+FIRST_SEED = 1000
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is evaluated, by name, so that a worker can load it."""
+
+    env: str
+    buffer: str
+    checkpoint: str | None = None
+    method: str | None = None
+    overrides: tuple[str, ...] = ()
+
+    def policy(self) -> Policy:
+        return Policy.load(self.checkpoint, self.buffer, method=self.method, overrides=self.overrides)
+
+    def fingerprint(self, policy: Policy) -> str:
+        """Changes with the weights, the demonstrations and the settings, but not with their paths."""
+        digest = hashlib.sha256((Path(self.checkpoint or BUNDLED).expanduser() / WEIGHTS).read_bytes())
+        digest.update(json.dumps([self.env, policy.method, self.overrides, policy.buffer.store.ids()]).encode())
+        return digest.hexdigest()[:12]
+
+
+def run_trials(
+    setup: Setup, seeds: Sequence[int], pool: Executor, folder: Path | None = None, videos: bool = False
+) -> list[Trial]:
+    """With a `folder`, each result is saved there and reused; with `videos`, so is a video of each failure."""
+    policy = setup.policy()
+    for episode in track(episodes := policy.buffer.episodes, "Building caches", len(episodes) * (len(episodes) > 20)):
+        policy.buffer.caches.keys(episode)  # once, and not in every worker
+    identity = setup.fingerprint(policy)
+    place = folder / f"{policy.method}-{identity}" if folder else None
+    futures = [pool.submit(_trial, setup, identity, seed, place, videos) for seed in seeds]
+    return [future.result() for future in track(futures, f"{policy.method} on {setup.env}", len(futures))]
+
+
+@lru_cache(maxsize=1)
+def _policy(setup: Setup, identity: str) -> Policy:
+    return setup.policy()
+
+
+def _trial(setup: Setup, identity: str, seed: int, folder: Path | None, videos: bool) -> Trial:
+    if folder and (folder / f"{seed}.json").is_file():
+        try:
+            trial = Trial(**json.loads((folder / f"{seed}.json").read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"{folder}/{seed}.json is not a trial's result ({error}). Delete it.") from error
+        if trial.success or not videos or (folder / f"{seed}.mp4").is_file():
+            return trial
+    policy = _policy(setup, identity)
+    film = Film(policy.buffer) if videos else None
+    with closing(make_simulator(setup.env)) as simulator:
+        trial = run_trial(policy, simulator, seed, film.watch if film else None)
+    if folder:
+        write_atomically(folder / f"{seed}.json", json.dumps(asdict(trial)).encode())
+        if film and not trial.success:
+            film.end_trial(False)
+            film.save(folder / f"{seed}.mp4")
+    return trial

@@ -1,0 +1,33 @@
+"""Where in its demonstrations the robot is, judged from retrieval, its own state and its progress."""
+
+import numpy as np
+
+from ravla.buffer.buffer import Task
+from ravla.buffer.stored import StoredEpisode
+from ravla.expert.guidance import mismatch
+from ravla.expert.motion import Motion
+
+Place = tuple[StoredEpisode, int]  # a demonstration and a step in it
+SHORTLIST = 256  # nearest segments, whose demonstrations are considered
+SIMILARITY = 0.1  # a cosine lower by this counts as much as a state that fits e times worse
+LATE = 1.0  # and as much as joining a demonstration at its end: where all else is equal, start early
+JUMP = 3.0  # a state that moves this many times faster than any demonstration was put there by someone
+
+
+def find_places(task: Task, key: np.ndarray, state: np.ndarray, motion: Motion, count: int) -> list[Place]:
+    """The best place to join each of the `count` best demonstrations, best first."""
+    scored = []
+    for episode in list(dict.fromkeys(episode for episode, _, _ in task.search(key, SHORTLIST)))[: 4 * count + 4]:
+        spec = episode.spec
+        cost = np.log1p(mismatch(episode.states[:: spec.stride] - state, motion, spec))
+        cost += LATE * np.linspace(0, 1, episode.segments) - task.keys[episode] @ key / SIMILARITY
+        scored.append((cost.min(), episode.id, (episode, int(cost.argmin()) * spec.stride)))
+    return [place for _, _, place in sorted(scored)[:count]]
+
+
+def jumped(before: np.ndarray, now: np.ndarray, steps: int, task: Task, motion: Motion) -> bool:
+    """Whether the arm is farther from `before` than `steps` actions could have taken it, as after a reset."""
+    spec = task.episodes[0].spec
+    scale = motion.state_scale[list(spec.positions)]
+    fastest = np.linalg.norm(np.maximum(task.motion.state_step, motion.state_step)[list(spec.positions)] / scale)
+    return bool(np.linalg.norm((now - before)[list(spec.positions)] / scale) > JUMP * fastest * max(steps, 1))
