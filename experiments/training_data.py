@@ -198,7 +198,9 @@ def as_video(frame: np.ndarray, quality: int) -> np.ndarray:
 
 def variant_episodes(task: str, number: int, plain: bool) -> Iterator[Episode]:
     with closing(Variant(task, np.random.default_rng(number), plain)) as scene:
-        starts = ((seed, scene.solve(seed)) for seed in range(FIRST_SEED + 100 * number, FIRST_SEED + 100 * number + 99))
+        starts = (
+            (seed, scene.solve(seed)) for seed in range(FIRST_SEED + 100 * number, FIRST_SEED + 100 * number + 99)
+        )
         solved = ((seed, steps) for seed, steps in starts if steps)
         for index, (seed, steps) in zip(range(DEMONSTRATIONS + ROLLOUTS), solved, strict=False):
             yield scene.episode(seed, int(1.25 * steps) + 4, str(number), disturbed=index >= DEMONSTRATIONS)

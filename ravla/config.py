@@ -14,10 +14,10 @@ METHODS = ("ravla", "vanilla", "replay", "track")
 
 @dataclass
 class BackboneConfig:
-    name: str = "dinov2"  # dinov2, resnet, smolvlm2, or module:function
+    name: str = "resnet"  # resnet, dinov2, smolvlm2, or module:function
     resolution: int = 224  # side of the image that the backbone sees
     layer: int = 3  # how many layers are run
-    revision: str = "main"  # a checkpoint records the commit that this resolved to
+    revision: str = ""  # of the weights on the hub; empty is the commit that ravla was tested with
 
 
 @dataclass
@@ -127,7 +127,9 @@ def _check_keys(change: Mapping[str, Any], valid: dict[str, dict[str, Any]]) -> 
         if section not in valid:
             raise ConfigError(f"There are no settings under {section!r}. {suggest(str(section), list(valid))}")
         if not isinstance(values, Mapping):
-            raise ConfigError(f"Got {section}={values!r}; expected {section}.KEY=value, with {', '.join(valid[section])}.")
+            raise ConfigError(
+                f"Got {section}={values!r}; expected {section}.KEY=value, with {', '.join(valid[section])}."
+            )
         for key, value in values.items():
             if key not in valid[section]:
                 raise ConfigError(f"There is no setting {section}.{key}. {suggest(str(key), list(valid[section]))}")

@@ -98,7 +98,9 @@ class TokenReader(nn.Module):
         self.places = nn.Parameter(0.02 * torch.randn(shape.cameras, grid * grid, width))
         one_hot = torch.eye(shape.patches).view(-1, shape.side, shape.side)
         self.pooling: Tensor
-        self.register_buffer("pooling", F.adaptive_avg_pool2d(one_hot, grid).flatten(1).T.contiguous(), persistent=False)
+        self.register_buffer(
+            "pooling", F.adaptive_avg_pool2d(one_hot, grid).flatten(1).T.contiguous(), persistent=False
+        )
 
     def forward(self, sight: Sight) -> Tensor:
         images = self.merged(self.pooling @ self.patch(sight.patches)) + self.places

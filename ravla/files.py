@@ -19,7 +19,9 @@ _PACKAGE = Path(__file__).parent
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-def write_atomically(path: Path, content: bytes | Iterable[bytes], *, durable: bool = True, replace: bool = True) -> None:
+def write_atomically(
+    path: Path, content: bytes | Iterable[bytes], *, durable: bool = True, replace: bool = True
+) -> None:
     """Put `content` at `path`.
 
     With `durable`, the bytes reach the disk before the name does. Without `replace`, the first of several writers wins.

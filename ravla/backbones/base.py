@@ -1,6 +1,7 @@
 """The interface of a frozen encoder, and the compact form in which its output is cached and used."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,9 @@ class Pretrained(NamedTuple):
     name: str
     revision: str
 
+    def at(self, revision: str) -> "Pretrained":
+        return Pretrained(self.name, revision or self.revision)
+
     def load(self, kind: Any, **options: Any) -> Any:
         """`kind.from_pretrained`, from the local cache if it is there, so that no network is needed twice."""
         try:
@@ -67,8 +71,6 @@ class Pretrained(NamedTuple):
 
     def commit(self) -> str:
         """The commit that the revision of a downloaded model stands for."""
-        from pathlib import Path
-
         from huggingface_hub import try_to_load_from_cache
 
         return Path(str(try_to_load_from_cache(self.name, "config.json", revision=self.revision))).parent.name

@@ -12,7 +12,7 @@ from ravla.errors import ConfigError
 
 
 class ImageAndText(Backbone):
-    hub_name: str
+    source: Pretrained
     patch: int
     layers: int
 
@@ -23,7 +23,7 @@ class ImageAndText(Backbone):
                 f"Got backbone.resolution={config.resolution} and backbone.layer={config.layer}; {config.name} needs "
                 f"a multiple of {self.patch} and a layer from 1 to {self.layers}."
             )
-        source = Pretrained(self.hub_name, config.revision)
+        source = self.source.at(config.revision)
         self.model, self.revision = source.model(device, self.dtype), source.commit()
         self.mean = torch.tensor([0.485, 0.456, 0.406], device=device).view(3, 1, 1)  # ImageNet's
         self.std = torch.tensor([0.229, 0.224, 0.225], device=device).view(3, 1, 1)
@@ -37,7 +37,8 @@ class ImageAndText(Backbone):
 
 
 class Dinov2(ImageAndText):
-    hub_name, patch, layers = "facebook/dinov2-small", 14, 12
+    source = Pretrained("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
+    patch, layers = 14, 12
 
     def __init__(self, config: BackboneConfig, device: torch.device) -> None:
         super().__init__(config, device)
@@ -54,7 +55,8 @@ class Dinov2(ImageAndText):
 
 
 class ResNet(ImageAndText):
-    hub_name, patch, layers = "microsoft/resnet-18", 32, 4
+    source = Pretrained("microsoft/resnet-18", "65a5785d9156231087c481e0c7dd33a5ff6f7e3e")
+    patch, layers = 32, 4
 
     def __init__(self, config: BackboneConfig, device: torch.device) -> None:
         super().__init__(config, device)

@@ -9,6 +9,7 @@ from ravla.errors import ConfigError
 
 PIXELS_A_TOKEN = 64  # patches of 16 pixels, merged 4 x 4
 LAYERS = 30
+SOURCE = Pretrained("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "9cda5c165b28c68a52e9bb542d2b89f0f6963709")
 
 
 class SmolVLM(Backbone):
@@ -23,7 +24,7 @@ class SmolVLM(Backbone):
                 f"Got backbone.resolution={config.resolution} and backbone.layer={config.layer}; smolvlm2 needs "
                 f"a multiple of {PIXELS_A_TOKEN} and a layer from 0 to {LAYERS}."
             )
-        source = Pretrained("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", config.revision)
+        source = SOURCE.at(config.revision)
         self.model, self.revision = source.model(device, self.dtype), source.commit()
         self.tokenizer = source.load(AutoTokenizer)
         del self.model.text_model.layers[config.layer :]

@@ -222,7 +222,10 @@ class Buffer:
     def _require_in_range(self, episode: Trajectory, name: str, spec: RobotSpec) -> None:
         if (model := self.model_for(spec)) is None:
             return
-        tables = {"state": (episode.states, model.motion.state_range), "action": (episode.actions, model.motion.action_range)}
+        tables = {
+            "state": (episode.states, model.motion.state_range),
+            "action": (episode.actions, model.motion.action_range),
+        }
         for what, (values, known) in tables.items():
             if (i := far_outside(values, known)) is not None:
                 raise RobotError(

@@ -41,7 +41,9 @@ class Store:
         if self.path is not None:
             occupied = self.path.is_file() or self.shelf.names(".")
             if occupied and not self.exists:
-                raise StoreError(f"{path} exists and is not a buffer (it has no {HEADER}). Give a buffer or a new path.")
+                raise StoreError(
+                    f"{path} exists and is not a buffer (it has no {HEADER}). Give a buffer or a new path."
+                )
             if not (create or self.exists):
                 raise StoreError(f"There is no buffer at {path}. Make one with `ravla index SOURCE -o {path}`.")
 
@@ -120,7 +122,9 @@ class Store:
     def clear_caches(self, keep: Iterable[str] = ()) -> None:
         """Delete every cache but those named, entries whose episode is gone, and what killed writers left."""
         keep = set(keep)
-        cached = [(cache, entry) for cache in self.shelf.names(CACHES) for entry in self.shelf.names(f"{CACHES}/{cache}")]
+        cached = [
+            (cache, entry) for cache in self.shelf.names(CACHES) for entry in self.shelf.names(f"{CACHES}/{cache}")
+        ]
         ids = set(self.ids())
         for cache, entry in cached:
             if cache not in keep or entry not in ids:

@@ -70,7 +70,10 @@ def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], mo
     return Prediction(
         episode,
         {method: np.concatenate(rows[:, : spec.stride])[: len(episode)] for method, rows in stacked.items()},
-        {m: float(np.sqrt(np.mean(((rows[recorded] - truth) / motion.action_scale) ** 2))) for m, rows in stacked.items()},
+        {
+            m: float(np.sqrt(np.mean(((rows[recorded] - truth) / motion.action_scale) ** 2)))
+            for m, rows in stacked.items()
+        },
     )
 
 

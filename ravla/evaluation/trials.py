@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-import logging
-import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,7 +15,6 @@ from ravla.evaluation.film import Film
 from ravla.evaluation.rollout import Trial, run_trial
 from ravla.files import write_atomically
 from ravla.policy import Policy
-from ravla.processes import worker_pool
 from ravla.progress import track
 from ravla.sim import make_simulator
 

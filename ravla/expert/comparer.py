@@ -106,7 +106,16 @@ class Matcher(nn.Module):
         bias, own_spread, own_nearby = self._find(queries, keys_then)
         flow, place = moved - bias, self.coordinates[:, :2].expand_as(moved)
         geometry = torch.cat([place, 3 * flow, (12 * flow).tanh(), place + bias], -1).to(nearby.dtype)
-        evidence = [geometry, spread, own_spread, 3 * bias, own_nearby, 2 * (nearby - own_nearby), looks_then, looks_now]
+        evidence = [
+            geometry,
+            spread,
+            own_spread,
+            3 * bias,
+            own_nearby,
+            2 * (nearby - own_nearby),
+            looks_then,
+            looks_now,
+        ]
         return self.embed(torch.cat([part.to(nearby.dtype) for part in evidence], -1)), geometry
 
 

@@ -58,7 +58,9 @@ def settle(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec) -> 
     so that time alone carries the robot through."""
     reach = round(SEARCH * spec.stride)
     steps = np.arange(max(0, match.step - reach), match.step + reach + 1)
-    cost = mismatch(gaps(match, steps, state, spec), motion, spec) + np.square((steps - match.step) / spec.stride / PACE)
+    cost = mismatch(gaps(match, steps, state, spec), motion, spec) + np.square(
+        (steps - match.step) / spec.stride / PACE
+    )
     match.step = int(steps[cost.argmin()])
 
 

@@ -46,7 +46,9 @@ class Policy:
         changes = parse_overrides(overrides)
         if isinstance(named := changes.get("backbone"), dict) and list(named) == ["name"]:
             backbone = changes.pop("backbone")["name"]
-        opened = Buffer.open(buffer.store if isinstance(buffer, Buffer) else buffer, checkpoint, device=device, backbone=backbone)
+        opened = Buffer.open(
+            buffer.store if isinstance(buffer, Buffer) else buffer, checkpoint, device=device, backbone=backbone
+        )
         config = merge(opened.checkpoint.config if opened.checkpoint else Config(), changes)
         if fixed := [section for section in changes if section != "policy"]:
             raise ConfigError(f"The {fixed[0]} settings were fixed in training; only policy.* can be changed in use.")
@@ -92,7 +94,9 @@ class Policy:
                 log.warning("%s", problem)
             demonstrations = track(dataset, "Indexing", len(dataset))
         elif options:
-            raise ConfigError(f"Got {list(options)} with episodes; these options are for a path. Set them on each Episode.")
+            raise ConfigError(
+                f"Got {list(options)} with episodes; these options are for a path. Set them on each Episode."
+            )
         ids = self.buffer.add(demonstrations)
         if not ids:
             raise ConfigError("Got no demonstrations; expected a path or at least one ravla.Episode.")

@@ -109,7 +109,9 @@ class Session:
         method, spec = self.policy.method, self.buffer.spec
         same_task = self._task is not None and self._task.instruction == task.instruction
         continues = same_task and self._state is not None and not jumped(self._state, state, executed, task, motion)
-        places = [(e, step + executed * (self._held is None)) for e, step in self._places if continues and e in task.keys]
+        places = [
+            (e, step + executed * (self._held is None)) for e, step in self._places if continues and e in task.keys
+        ]
         self._task, self._state = task, state
         if method == "replay":
             episode, segment, _ = task.search(key, 1)[0]

@@ -22,7 +22,9 @@ def make_simulator(name: str) -> Simulator:
         return MetaWorld(name.removeprefix("metaworld/"))
     if ":" in name:
         return GymSimulator(load_function(name)(), name)
-    raise SimulatorError(f"Unknown environment {name!r}; expected a name like metaworld/door-lock-v3 or module:function.")
+    raise SimulatorError(
+        f"Unknown environment {name!r}; expected a name like metaworld/door-lock-v3 or module:function."
+    )
 
 
 def demonstrations(simulator: Simulator, seed: int = 0) -> Iterator[Episode]:

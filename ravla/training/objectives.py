@@ -120,7 +120,9 @@ class ExpertObjective(Objective):
         model, settings, motion = self.model, self.settings, self.model.motion
         queries = [sampler.segment(rng) for _ in range(settings.batch)]
         states = np.stack([item.state(i) for item, i in queries])
-        target = self.tensor((np.stack([item.chunk(i) for item, i in queries]) - motion.action_mean) / motion.action_scale)
+        target = self.tensor(
+            (np.stack([item.chunk(i) for item, i in queries]) - motion.action_mean) / motion.action_scale
+        )
         sight = self.see(queries)
         present = model.expert.present(sight, self.tensor((states - motion.state_mean) / motion.state_scale))
         noise, times = torch.randn_like(target), sample_times(len(target), target.device)

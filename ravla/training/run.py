@@ -55,7 +55,9 @@ def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkp
         log.info("%s is already trained with these settings and episodes.", folder)
         return Checkpoint.load(folder)
 
-    missing = [item for item in items[fabric.global_rank :: fabric.world_size] if not item.caches.has_features(item.episode)]
+    missing = [
+        item for item in items[fabric.global_rank :: fabric.world_size] if not item.caches.has_features(item.episode)
+    ]
     for item in track(missing, "Encoding frames", len(missing)):
         item.caches.features(item.episode, 0, 1)
     fabric.barrier()
@@ -87,7 +89,9 @@ def split(items: Sequence[Item], config: TrainConfig) -> tuple[list[Item], list[
         groups: dict[tuple[str, str], list[Item]] = {}
         for index in rng.permutation(len(items)):
             groups.setdefault((items[index].episode.instruction, items[index].episode.variant), []).append(items[index])
-        spare = [item for group in groups.values() for item in sorted(group, key=lambda i: not i.episode.retrievable)[2:]]
+        spare = [
+            item for group in groups.values() for item in sorted(group, key=lambda i: not i.episode.retrievable)[2:]
+        ]
         count = int(np.ceil(config.validation * len(items)))
         held = {spare[index].episode.motion for index in rng.permutation(len(spare))[:count]}
     training = [item for item in items if item.episode.motion not in held]
@@ -106,7 +110,12 @@ def _continues(initial: Checkpoint | None, config: Config, item: Item) -> bool:
 
 
 def _prepare(
-    fabric: Fabric, folder: Path, config: Config, training: list[Item], validation: list[Item], initial: Checkpoint | None
+    fabric: Fabric,
+    folder: Path,
+    config: Config,
+    training: list[Item],
+    validation: list[Item],
+    initial: Checkpoint | None,
 ) -> tuple[Motion, Run]:
     if initial and _continues(initial, config, training[0]):
         motion = initial.motion
@@ -122,7 +131,11 @@ def _prepare(
             "episodes that are worded differently by indexing them with one --instruction."
         )
     if lonely:
-        log.warning("%d task(s) have a single episode (or only copies of one), give no DTW pairs and are left out: %s", len(lonely), lonely[:10])
+        log.warning(
+            "%d task(s) have a single episode (or only copies of one), give no DTW pairs and are left out: %s",
+            len(lonely),
+            lonely[:10],
+        )
     if not run.validation.items:
         log.warning("No episode is held out for validation, so `ravla eval` without ENV will have none to score.")
     return motion, run
@@ -172,6 +185,8 @@ def _fabric(device_name: str, folder: Path) -> Fabric:
     nodes = int(os.environ["SLURM_NNODES"]) if "RANK" not in os.environ and SLURMEnvironment.detect() else None
     nodes = nodes or processes // int(os.environ.get("LOCAL_WORLD_SIZE", processes))
     strategy = DDPStrategy(broadcast_buffers=False, find_unused_parameters=True)
-    fabric = Fabric(accelerator=device.type, strategy=strategy, devices=processes // nodes, num_nodes=nodes, loggers=logger)
+    fabric = Fabric(
+        accelerator=device.type, strategy=strategy, devices=processes // nodes, num_nodes=nodes, loggers=logger
+    )
     fabric.launch()
     return fabric

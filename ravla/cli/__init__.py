@@ -1,0 +1,34 @@
+"""The `ravla` command: arguments, progress and tables. Commands import their work late, so `--help` loads no torch."""
+
+import sys
+
+import typer
+
+from ravla.cli import evaluate, simulate, train
+from ravla.cli.console import reporting, stderr
+from ravla.errors import RavlaError
+from ravla.processes import keep_freed_memory, quiet_libraries
+
+app = typer.Typer(
+    help="Teach a robot a new task with three demonstrations, in seconds, with no retraining.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(simulate.demo)
+app.command()(simulate.record)
+app.command()(train.train)
+app.command("eval")(evaluate.evaluate)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """A user's mistake ends with status 2 and a message, never a traceback."""
+    quiet_libraries()
+    keep_freed_memory()
+    try:
+        with reporting():
+            app(arguments, prog_name="ravla")
+    except RavlaError as error:
+        stderr(f"Error: {error}")
+        sys.exit(2)

@@ -1,0 +1,23 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Buffer = Annotated[str, Option("--buffer", help="The buffer of demonstrations.")]
+Checkpoint = Annotated[str | None, Option("--checkpoint", help="A checkpoint's folder; by default the bundled one.")]
+Method = Annotated[str | None, Option("--method", help="ravla, vanilla, replay or track; by default the best.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+
+
+def words(metavar: str, text: str) -> object:
+    """Any number of names and `key=value` settings, which `split_settings` tells apart."""
+    return Argument(metavar=metavar, help=text, show_default=False)
+
+
+def split_settings(arguments: list[str] | None) -> tuple[list[str], list[str]]:
+    """The names, and the `key=value` settings. A path that exists is a name, even if it holds an equals sign."""
+    from os.path import lexists
+
+    settings = [word for word in arguments or () if "=" in word and "/" not in word.split("=")[0] and not lexists(word)]
+    return [word for word in arguments or () if word not in settings], settings

@@ -1,0 +1,27 @@
+"""`ravla train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ravla.cli.console import stdout
+from ravla.cli.options import split_settings, words
+from ravla.config import load_config
+from ravla.errors import ConfigError
+
+
+def train(
+    arguments: Annotated[list[str], words("BUFFER... [key=value]...", "Buffers of one robot, and settings.")],
+    output: Annotated[Path, Option("-o", "--output", help="The new checkpoint's folder.")],
+    config: Annotated[str, Option(help="A preset's name or a YAML file.")] = "default",
+) -> None:
+    """Train the retriever, then the expert. After a kill, the same command resumes."""
+    buffers, settings = split_settings(arguments)
+    if not buffers:
+        raise ConfigError("Got no buffer to train on; name one that `ravla index` made.")
+    chosen = load_config(config, settings)
+    from ravla.training.run import train
+
+    train(buffers, output, chosen)
+    stdout(f"Trained {output}. Check it with `ravla eval --buffer {buffers[0]} --checkpoint {output}`.")
