@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test setup gl
+
+demo: setup
+	$(BIN)/ravla demo
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+setup: .venv/installed gl
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[metaworld,dev]'
+	touch $@
+
+# MuJoCo draws off screen with EGL on Linux. Without apt-get, ravla's own message says what to install.
+gl:
+	@if command -v apt-get >/dev/null && ! dpkg -s libegl1 libgl1 libgl1-mesa-dri >/dev/null 2>&1; then \
+		echo "Installing Mesa, to render without a screen"; \
+		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+		$$sudo apt-get update -qq && $$sudo apt-get install -y -qq libegl1 libgl1 libgl1-mesa-dri >/dev/null; \
+	fi
