@@ -86,6 +86,14 @@ class RobotSpec:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
+    def describe(self) -> str:
+        """One line, with the fields that inference is most likely to get wrong."""
+        return (
+            f"{self.name!r}: cameras {list(self.cameras)}, {self.fps:g} steps a second, {self.state_dim} state values "
+            f"(grippers {list(self.grippers)}), {self.action_dim} {self.actions} actions "
+            f"(gripper_actions {list(self.gripper_actions)}), window {self.window}, stride {self.stride}"
+        )
+
     def state_name(self, index: int) -> str:
         return f"state[{index}]" + (f" ({self.state_names[index]})" if self.state_names else "")
 

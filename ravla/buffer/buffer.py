@@ -145,13 +145,19 @@ class Buffer:
         spec, ids = None, []
         if isinstance(episodes, Sequence):
             for episode in episodes:
-                spec = self._check(episode, robot, spec)
+                spec = self.check(episode, robot, spec)
         for episode in episodes:
-            spec = self._check(episode, robot, spec)
+            spec = self.check(episode, robot, spec)
             ids.append(self.store.add(episode, spec))
             self.caches.keys(StoredEpisode(self.store.shelf, ids[-1], spec))
             self.forget()
         return ids
+
+    def check(self, episode: Episode, robot: Mapping[str, Any] | None, planned: RobotSpec | None) -> RobotSpec:
+        """The spec under which `episode` would be stored. Raises if it does not fit the buffer or the checkpoint."""
+        spec = self.store.spec_for(episode, robot, planned, self.checkpoint.spec if self.checkpoint else None)
+        self._require_in_range(episode, episode.name, spec)
+        return spec
 
     def remove(self, ids: Iterable[str]) -> None:
         self.store.remove(ids)
@@ -213,11 +219,6 @@ class Buffer:
             same = {wording for wording, episodes in by_wording.items() if self._by_wording.get(wording) == episodes}
             self._tasks = {wordings: task for wordings, task in self._tasks.items() if same >= set(wordings)}
             self._by_wording, self._resolved = by_wording, {}
-
-    def _check(self, episode: Episode, robot: Mapping[str, Any] | None, spec: RobotSpec | None) -> RobotSpec:
-        spec = self.store.spec_for(episode, robot, spec)
-        self._require_in_range(episode, episode.name, spec)
-        return spec
 
     def _require_in_range(self, episode: Trajectory, name: str, spec: RobotSpec) -> None:
         if (model := self.model_for(spec)) is None:

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from ravla.backbones import Backbone, load_backbone
+from ravla.buffer.records import intact, record_type, seal
 from ravla.buffer.store import CACHES, Store
 from ravla.buffer.stored import StoredEpisode
 from ravla.checkpoint import Checkpoint
@@ -24,6 +25,7 @@ from ravla.errors import StoreError
 from ravla.features import Features, Shape, join
 
 BATCH = 4  # segments; larger batches fall out of a CPU's cache
+SPAN = 32  # segments whose features are in memory at once
 CACHE_VERSION = 1
 log = logging.getLogger(__name__)
 
@@ -73,11 +75,11 @@ class Caches:
 
     @cached_property
     def _feature_record(self) -> np.dtype:
-        return _record([("patches", "i1", self.shape[:3]), ("text", "i1", (self.shape.text,))])
+        return record_type([("patches", "i1", self.shape[:3]), ("text", "i1", (self.shape.text,))])
 
     @cached_property
     def _key_record(self) -> np.dtype:
-        return _record([("key", "<f4", self.encoder.keys(self._blank).shape[1:])])
+        return record_type([("key", "<f4", self.encoder.keys(self._blank).shape[1:])])
 
     @property
     def segment_bytes(self) -> int:
@@ -92,7 +94,7 @@ class Caches:
         rows = self._read(name, record, start, stop)
         if rows is None:
             parts = ({"patches": part.patches.cpu(), "text": part.text.cpu()} for part in self._encode(episode))
-            self.store.shelf.write(name, (_seal(record, part) for part in parts), durable=False)
+            self.store.shelf.write(name, (seal(record, part) for part in parts), durable=False)
             rows = self._read(name, record, start, stop)
         if rows is None:
             raise StoreError(f"{self.store.shelf}/{name} does not read back as it was written. Check the disk.")
@@ -106,10 +108,15 @@ class Caches:
         name = f"{CACHES}/{self.encoder.key_cache}/{episode.id}"
         if (rows := self._read(name, self._key_record, 0, episode.segments)) is not None:
             return rows["key"]
-        spans = [(start, min(start + 32, episode.segments)) for start in range(0, episode.segments, 32)]
-        keys = np.concatenate([self.encoder.keys(self.features(episode, *span)) for span in spans])
-        self.store.shelf.write(name, _seal(self._key_record, {"key": keys}), durable=False)
+        keys = np.concatenate([self.encoder.keys(self.features(episode, *span)) for span in _spans(episode)])
+        self.store.shelf.write(name, seal(self._key_record, {"key": keys}), durable=False)
         return keys
+
+    def build(self, episode: StoredEpisode) -> None:
+        """Read the episode's features and keys through, which builds whichever is missing or damaged."""
+        for span in _spans(episode):
+            self.features(episode, *span)
+        self.keys(episode)
 
     def _encode(self, episode: StoredEpisode) -> Iterator[Features]:
         frames = episode.frames()
@@ -124,24 +131,11 @@ class Caches:
                 size = file.readinto(rows.view(np.uint8))  # type: ignore[attr-defined]
         except FileNotFoundError:
             return None
-        if size == rows.nbytes and np.array_equal(rows["check"], _checksums(rows)):
+        if size == rows.nbytes and intact(rows):
             return rows
         log.warning("The cache %s/%s is damaged, and is being built again.", self.store.shelf, name)
         return None
 
 
-def _record(fields: list[tuple[str, str, tuple[int, ...]]]) -> np.dtype:
-    return np.dtype([*fields, ("check", "<u8")], align=True)
-
-
-def _checksums(rows: np.ndarray) -> np.ndarray:
-    """One more than the sum of each record's other 64-bit words: a CRC would cost as much as a training step."""
-    return rows.view("<u8").reshape(len(rows), -1)[:, :-1].sum(1) + np.uint64(1)
-
-
-def _seal(record: np.dtype, columns: dict) -> bytes:
-    rows = np.zeros(len(next(iter(columns.values()))), record)
-    for name, values in columns.items():
-        rows[name] = values
-    rows["check"] = _checksums(rows)
-    return rows.tobytes()
+def _spans(episode: StoredEpisode) -> list[tuple[int, int]]:
+    return [(start, min(start + SPAN, episode.segments)) for start in range(0, episode.segments, SPAN)]

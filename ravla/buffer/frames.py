@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from ravla.spec import RobotSpec
 
 JPEG_QUALITY = 92
+BLANK_RANGE = 4  # a frame whose pixels differ by no more than this shows nothing
 
 
 def square(frame: np.ndarray, spec: RobotSpec) -> np.ndarray:
@@ -20,6 +21,10 @@ def square(frame: np.ndarray, spec: RobotSpec) -> np.ndarray:
         return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
     resize = ImageOps.pad if spec.resize == "pad" else ImageOps.fit
     return np.asarray(resize(image, size, Image.Resampling.BILINEAR))
+
+
+def is_blank(frame: np.ndarray) -> bool:
+    return bool(np.ptp(frame.reshape(-1, 3), axis=0).max() <= BLANK_RANGE)
 
 
 def compress(frame: np.ndarray) -> bytes:

@@ -18,10 +18,14 @@ def robot_name(episode: Episode) -> str:
     return episode.robot.name if isinstance(episode.robot, RobotSpec) else episode.robot or UNNAMED
 
 
-def infer_spec(episode: Episode, corrections: Mapping[str, Any] | None = None) -> RobotSpec:
-    """The spec that `episode` carries or names, or else one read from its data; then the user's corrections."""
+def infer_spec(
+    episode: Episode, corrections: Mapping[str, Any] | None = None, known: RobotSpec | None = None
+) -> RobotSpec:
+    """The spec that `episode` carries or names (`known` or a preset), or else one read from its data; corrected."""
     if isinstance(episode.robot, RobotSpec):
         values = episode.robot.to_dict()
+    elif known and known.name == robot_name(episode):
+        values = known.to_dict()
     elif episode.robot in preset_names("robots"):
         values = RobotSpec.load(str(episode.robot)).to_dict()
     else:
@@ -91,6 +95,11 @@ def require_fit(episode: Episode, spec: RobotSpec, holder: str) -> None:
         raise RobotError(
             f"{episode.name} has {found[0]} state and {found[1]} action values; the robot {spec.name!r} has "
             f"{expected[0]} and {expected[1]}. Choose the columns with data.state= and data.action=."
+        )
+    if tuple(episode.state_names) != spec.state_names and sorted(episode.state_names) == sorted(spec.state_names):
+        raise RobotError(
+            f"{episode.name} has its state in the order {list(episode.state_names)}; the robot {spec.name!r} has "
+            f"{list(spec.state_names)}. Reorder the columns with data.state= and data.action=."
         )
     if not spec.same_rate(episode.fps):
         raise RobotError(

@@ -1,5 +1,7 @@
 """Cosine search with FAISS: exact when small, an inverted file when large, on the GPU if FAISS has one."""
 
+from typing import Any
+
 import numpy as np
 
 APPROXIMATE_ABOVE = 50_000  # keys
@@ -13,7 +15,7 @@ class KeyIndex:
         keys = np.ascontiguousarray(keys, np.float32)
         self.size, self.exact = len(keys), len(keys) <= APPROXIMATE_ABOVE
         if self.exact:
-            self._index = faiss.IndexFlatIP(keys.shape[1])
+            self._index: Any = faiss.IndexFlatIP(keys.shape[1])
         else:
             lists = int(len(keys) ** 0.5)
             self._index = faiss.index_factory(keys.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)

@@ -49,9 +49,9 @@ class Folder:
                 if time.time() - path.stat().st_mtime > ABANDONED_AFTER_S:
                     path.unlink()
 
-    def size(self) -> int:
+    def size(self, folder: str = "") -> int:
         total = 0
-        for path in self.path.rglob("*"):
+        for path in (self.path / folder).rglob("*"):
             with suppress(FileNotFoundError):  # removed meanwhile
                 total += path.stat().st_size if path.is_file() else 0
         return total
@@ -86,8 +86,13 @@ class Memory:
     def sweep(self) -> None:
         """Nothing is ever half-written in memory."""
 
-    def size(self) -> int:
-        return sum(map(len, self._files.values()))
+    def size(self, folder: str = "") -> int:
+        return sum(len(content) for name, content in self._files.items() if name.startswith(folder))
 
 
 Shelf = Folder | Memory
+
+
+def show_bytes(count: int) -> str:
+    unit, size = next(((unit, size) for unit, size in (("GB", 1e9), ("MB", 1e6)) if count >= size), ("kB", 1e3))
+    return f"{count / size:.1f} {unit}"

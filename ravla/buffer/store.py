@@ -9,13 +9,13 @@ import logging
 import re
 import zlib
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ravla.buffer.robots import infer_spec, require_fit
 from ravla.buffer.shelf import Folder, Memory, Shelf
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode, episode_file, pack
+from ravla.buffer.tasks import named_exactly
 from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError, EmptyBufferError, StoreError
 from ravla.spec import RobotSpec
@@ -72,15 +72,31 @@ class Store:
     @property
     def episodes(self) -> list[StoredEpisode]:
         """What the buffer holds now, oldest first."""
-        found = {}
+        episodes, damaged = self.survey()
+        if damaged:
+            raise damaged[0]
+        return episodes
+
+    def survey(self) -> tuple[list[StoredEpisode], list[StoreError]]:
+        """The episodes that open, oldest first, and an error for each one that does not."""
+        found, damaged = {}, []
         for episode_id in self.ids():
-            with suppress(EpisodeRemovedError):
-                found[episode_id] = self._known.get(episode_id) or StoredEpisode(self.shelf, episode_id, self.spec)
+            spec = self.spec
+            try:
+                found[episode_id] = self._known.get(episode_id) or StoredEpisode(self.shelf, episode_id, spec)
+            except EpisodeRemovedError:
+                continue
+            except StoreError as error:
+                damaged.append(error)
         self._known = found
-        return sorted(found.values(), key=lambda episode: (episode.added, episode.id))
+        return sorted(found.values(), key=lambda episode: (episode.added, episode.id)), damaged
 
     def spec_for(
-        self, episode: Episode, corrections: Mapping[str, Any] | None = None, planned: RobotSpec | None = None
+        self,
+        episode: Episode,
+        corrections: Mapping[str, Any] | None = None,
+        planned: RobotSpec | None = None,
+        known: RobotSpec | None = None,
     ) -> RobotSpec:
         """The spec under which `episode` would be stored: the buffer's, else the `planned` one, else its own.
 
@@ -88,7 +104,7 @@ class Store:
         """
         if not isinstance(episode, Episode):
             raise DataError(f"Got a {type(episode).__name__}; expected a ravla.Episode.")
-        spec = self.spec if self.exists else planned or infer_spec(episode, corrections)
+        spec = self.spec if self.exists else planned or infer_spec(episode, corrections, known)
         if corrections:
             spec.require_same(RobotSpec.from_dict(spec.to_dict() | dict(corrections)), str(self), "The robot given")
         require_fit(episode, spec, str(self))
@@ -119,15 +135,23 @@ class Store:
                 self.shelf.delete(f"{CACHES}/{cache}/{episode_id}")
             self.shelf.delete(episode_file(episode_id))
 
+    def ids_of_task(self, instruction: str) -> list[str]:
+        """The episodes that are worded as `instruction` is, but for case, spacing and punctuation."""
+        if not (episodes := self.episodes):
+            raise self.empty_error()
+        wordings = named_exactly(instruction, list(dict.fromkeys(episode.instruction for episode in episodes)))
+        return [episode.id for episode in episodes if episode.instruction in wordings]
+
+    def cached(self) -> dict[str, list[str]]:
+        """Each cache's name, with the ids of the episodes that it has entries for."""
+        entries = {cache: self.shelf.names(f"{CACHES}/{cache}") for cache in self.shelf.names(CACHES)}
+        return {cache: ids for cache, ids in entries.items() if ids}
+
     def clear_caches(self, keep: Iterable[str] = ()) -> None:
         """Delete every cache but those named, entries whose episode is gone, and what killed writers left."""
-        keep = set(keep)
-        cached = [
-            (cache, entry) for cache in self.shelf.names(CACHES) for entry in self.shelf.names(f"{CACHES}/{cache}")
-        ]
-        ids = set(self.ids())
-        for cache, entry in cached:
-            if cache not in keep or entry not in ids:
+        keep, cached, ids = set(keep), self.cached(), set(self.ids())
+        for cache, entries in cached.items():
+            for entry in set(entries) - ids if cache in keep else entries:
                 self.shelf.delete(f"{CACHES}/{cache}/{entry}")
         self.shelf.sweep()
 

@@ -11,13 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ravla.buffer.frames import compress, decompress, square
+from ravla.buffer.frames import compress, decompress, is_blank, square
 from ravla.buffer.shelf import Shelf
 from ravla.episode import Episode, check_frame
 from ravla.errors import DataError, RavlaError, StoreError
 from ravla.spec import RobotSpec
-
-BLANK_RANGE = 4  # a camera whose pixels never differ by more than this shows nothing
 
 
 def episode_file(episode_id: str) -> str:
@@ -45,7 +43,7 @@ def pack(episode: Episode, spec: RobotSpec) -> tuple[str, bytes]:
             shows_something = False
             for step in starts:
                 frame = check_frame(episode.images[camera][step], f"{episode.name}, frame {step} of {camera!r},")
-                shows_something = shows_something or bool(np.ptp(frame.reshape(-1, 3), axis=0).max() > BLANK_RANGE)
+                shows_something = shows_something or not is_blank(frame)
                 frame = square(frame, spec)
                 digest.update(frame.tobytes())
                 archive.writestr(f"frames/{number}/{step}.jpg", compress(frame))
@@ -125,10 +123,14 @@ class StoredEpisode:
         except RavlaError:
             raise
         except Exception as error:  # zipfile, JSON, NumPy and Pillow each have their own ways to fail
-            raise StoreError(
+            raise DamagedEpisodeError(
                 f"{self._shelf}/{name} is damaged ({error}). Restore it, or run "
                 f"`ravla remove {self._shelf} --episode {self.id}` and index its source again."
             ) from error
+
+
+class DamagedEpisodeError(StoreError):
+    """An episode's file is not as it was written."""
 
 
 class EpisodeRemovedError(StoreError):

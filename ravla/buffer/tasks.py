@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from ravla.backbones.text import embed_text
 from ravla.episode import MAX_INSTRUCTION
 from ravla.errors import InstructionError
 
@@ -37,12 +36,21 @@ def same_wording(instruction: str, tasks: Sequence[str]) -> list[str]:
     return [task for task in tasks if words(task) == words(instruction)]
 
 
+def named_exactly(instruction: str, tasks: Sequence[str]) -> list[str]:
+    """`same_wording`, or an error: for deleting, where a guess at the meaning could lose data."""
+    if same := same_wording(instruction, tasks):
+        return same
+    raise InstructionError(f"No task is worded {instruction!r:.200}. The taught tasks are {_listed(tasks)}.")
+
+
 def resolve(instruction: str, tasks: Sequence[str]) -> list[str]:
     """The wordings among `tasks` of the one task that `instruction` means. Raises if there is none, or several."""
     if not isinstance(instruction, str) or not 0 < len(instruction.strip()) <= MAX_INSTRUCTION:
         raise _unknown(f"Got the instruction {instruction!r:.80}; expected text", tasks)
     if same := same_wording(instruction, tasks):
         return same
+    from ravla.backbones.text import embed_text  # loads torch
+
     asked = embed_text(instruction)
     distinct = {tuple(words(task)): task for task in tasks if not contradicts(instruction, task)}
     ranked = sorted(((float(asked @ embed_text(task)), task) for task in distinct.values()), reverse=True)
@@ -70,6 +78,9 @@ def contradicts(first: str, second: str) -> bool:
     return False
 
 
+def _listed(tasks: Sequence[str]) -> str:
+    return ", ".join(map(repr, tasks[:LISTED])) + (f" and {len(tasks) - LISTED} more" if len(tasks) > LISTED else "")
+
+
 def _unknown(found: str, tasks: Sequence[str]) -> InstructionError:
-    listed = ", ".join(map(repr, tasks[:LISTED])) + (f" and {len(tasks) - LISTED} more" if len(tasks) > LISTED else "")
-    return InstructionError(f"{found}. The taught tasks are {listed}. Use one of these, or teach the new task.")
+    return InstructionError(f"{found}. The taught tasks are {_listed(tasks)}. Use one of these, or teach the new task.")

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ravla.cli import evaluate, simulate, train
+from ravla.cli import buffers, evaluate, simulate, train
 from ravla.cli.console import reporting, stderr
 from ravla.errors import RavlaError
 from ravla.processes import keep_freed_memory, quiet_libraries
@@ -18,6 +18,9 @@ app = typer.Typer(
 )
 app.command()(simulate.demo)
 app.command()(simulate.record)
+app.command()(buffers.index)
+app.command()(buffers.inspect)
+app.command()(buffers.remove)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
 

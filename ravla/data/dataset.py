@@ -12,6 +12,8 @@ from ravla.episode import MAX_STEPS, Episode
 from ravla.errors import ConfigError, DataError
 from ravla.spec import MAX_CAMERAS
 
+RATE_DRIFT = 0.05  # timestamps that stray by more than this share contradict the rate
+
 
 class Dataset:
     """The selected episodes of a data set. Only `load` reads more than metadata."""
@@ -40,6 +42,7 @@ class Dataset:
         self.cameras = list(self._cameras)
         self.tasks = list(dict.fromkeys(filter(has_words, (task_of(entry, options) for entry in self._entries))))
         self.lengths = [len(self._steps(entry)) for entry in self._entries]
+        self.sources = [entry.source for entry in self._entries]
         self._note_gaps()
 
     def _note_gaps(self) -> None:
@@ -100,6 +103,23 @@ class Dataset:
             source=entry.source,
             state_names=state_names,
             action_names=action_names,
+        )
+
+    def rate_problem(self, index: int) -> str | None:
+        """What to tell the user if the timestamps of the `index`-th episode contradict the rate it is read at."""
+        entry = self._entries[index]
+        try:
+            with reading(entry.source):
+                times = self._source.timestamps(entry)
+                period = 0.0 if times is None else float(np.median(np.diff(times.ravel().astype(float))))
+        except DataError:
+            return None  # the timestamps are used for nothing else
+        declared = (self.fps or 0) * self._every
+        if not (declared and period > 0 and abs(1 / period - declared) > RATE_DRIFT * declared):
+            return None
+        return (
+            f"Episode {entry.source} is read at {declared:g} steps a second, but its timestamps give {1 / period:.3g}. "
+            f"If they are right, add data.recorded_fps={1 / period:.3g}."
         )
 
     def _steps(self, entry: Entry) -> range:

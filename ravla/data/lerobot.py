@@ -99,6 +99,10 @@ class LeRobot(Source):
     def column(self, entry: Entry, key: str) -> np.ndarray:
         return self._rows(entry).numbers(key)
 
+    def timestamps(self, entry: Entry) -> np.ndarray | None:
+        rows = self._rows(entry)
+        return rows.numbers("timestamp") if "timestamp" in rows.columns else None
+
     def frames(self, entry: Entry, key: str) -> Frames:
         if key in self._videos:
             path = self._local(self._meta.file(entry.number, key))

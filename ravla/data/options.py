@@ -1,6 +1,7 @@
 """What a user can say about how a data set is read."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
@@ -12,6 +13,7 @@ from ravla.files import suggest
 from ravla.spec import MAX_CAMERAS
 
 _FLAGS = ("instruction", "fps", "episodes", "per_task")
+_MOST_EPISODES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,18 @@ class ReadOptions:
             if key not in valid:
                 raise ConfigError(f"There is no option data.{key}. {suggest(str(key), valid)}")
         return cls(**values)
+
+
+def parse_episodes(text: str) -> list[int]:
+    """Episode numbers from a list such as "0,3,5-9"."""
+    numbers: list[int] = []
+    for part in re.sub(r"\s*-\s*", "-", text).strip("[] ").replace(",", " ").split() or [""]:
+        span = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part)
+        chosen = range(int(span[1]), int(span[2] or span[1]) + 1) if span else ()
+        if not 0 < len(chosen) <= _MOST_EPISODES - len(numbers):
+            raise ConfigError(f"--episodes is {text!r:.200}; expected numbers and rising ranges, such as 0,3,5-9.")
+        numbers += chosen
+    return numbers
 
 
 def has_words(text: Any) -> bool:

@@ -65,6 +65,9 @@ class ReplayBuffer(Source):
         check_width(key, self._arrays[key].shape[1:])
         return self._read(self._arrays[key], self._rows(entry))
 
+    def timestamps(self, entry: Entry) -> np.ndarray | None:
+        return self.column(entry, "timestamp") if "timestamp" in self._arrays else None
+
     def frames(self, entry: Entry, key: str) -> Frames:
         if key not in self._arrays:
             if self.fps is None:

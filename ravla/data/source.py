@@ -72,6 +72,10 @@ class Source(ABC):
     def instruction(self, entry: Entry) -> str:
         return entry.instruction
 
+    def timestamps(self, entry: Entry) -> np.ndarray | None:
+        """The time of each step in seconds, if the recorder kept it."""
+        return None
+
     def first_present(self, *choices: Sequence[str]) -> Sequence[str]:
         """The first choice of columns that this data set has all of."""
         return next((choice for choice in choices if choice and set(choice) <= set(self.columns)), ())
