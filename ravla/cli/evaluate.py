@@ -54,12 +54,14 @@ def evaluate(
 
 
 def _offline(policy: "Policy", output: Path | None, json: bool) -> None:
-    from ravla.evaluation.offline import mean_errors, predict_held_out
+    from ravla.evaluation.offline import mean_errors, plot, predict_held_out
 
     predictions = predict_held_out(policy)
     errors = mean_errors(predictions)
+    page = str(plot(predictions, policy.method, output)) if output else None
     if json:
-        print_json({"method": policy.method, "action_error": errors[policy.method], "errors": errors})
+        print_json({"method": policy.method, "action_error": errors[policy.method], "errors": errors, "plot": page})
         return
     rows = [(method, f"{error:.3f}") for method, error in errors.items()]
     print_table(f"{len(predictions)} episode(s) that were not trained on:", ["method", "action error"], rows)
+    stdout(f"The plots are in {page}." if page else "Add -o FOLDER for plots of predicted against recorded actions.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from ravla.buffer.stored import StoredEpisode
 from ravla.buffer.tasks import words
 from ravla.errors import DataError
 from ravla.expert.motion import Motion
+from ravla.inspection.plots import action_charts, write_page
 from ravla.policy import Policy
 from ravla.progress import track
 
 BASELINES = ("replay", "track")
 HOLD = "hold still"
+PLOTTED = 20  # episodes
 
 
 @dataclass(frozen=True)
@@ -79,3 +82,12 @@ def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], mo
 
 def mean_errors(predictions: Sequence[Prediction]) -> dict[str, float]:
     return {method: float(np.mean([p.errors[method] for p in predictions])) for method in predictions[0].errors}
+
+
+def plot(predictions: Sequence[Prediction], method: str, folder: Path) -> Path:
+    """Write a page of the methods' errors, and of their actions in the episodes that `method` predicts worst."""
+    worst = sorted(predictions, key=lambda prediction: -prediction.errors[method])[:PLOTTED]
+    episodes = [(p, action_charts([p.episode.actions, *p.actions.values()])) for p in worst]
+    values = {"errors": mean_errors(predictions), "scored": len(predictions), "episodes": episodes}
+    write_page("offline.html", page := folder / f"offline-{method}.html", values)
+    return page
