@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ravla.cli import buffers, evaluate, simulate, train
+from ravla.cli import buffers, evaluate, serve, simulate, train
 from ravla.cli.console import reporting, stderr
 from ravla.errors import RavlaError
 from ravla.processes import keep_freed_memory, quiet_libraries
@@ -23,6 +23,8 @@ app.command()(buffers.inspect)
 app.command()(buffers.remove)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command()(serve.serve)
+app.command(context_settings={"ignore_unknown_options": True})(serve.run)  # LeRobot reads the --robot.* flags
 
 
 def main(arguments: list[str] | None = None) -> None:

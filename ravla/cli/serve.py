@@ -1,0 +1,137 @@
+"""`ravla serve` and `ravla run`."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from ravla.cli import options
+from ravla.cli.console import stderr, stdout
+from ravla.errors import ConfigError
+
+if TYPE_CHECKING:
+    from ravla.policy import Policy
+    from ravla.serving.keyboard import Keyboard
+
+ApiKey = Annotated[str | None, Option(envvar="RAVLA_API_KEY", help="The server's key; safer in RAVLA_API_KEY.")]
+RUN_USAGE = "LeRobot's flags, as for lerobot-record, such as --robot.type=so101_follower. Then any policy.* settings."
+
+
+def serve(
+    buffer: options.Buffer,
+    settings: Annotated[list[str] | None, options.words("[key=value]...", "Any policy.* settings.")] = None,
+    checkpoint: options.Checkpoint = None,
+    method: options.Method = None,
+    host: Annotated[str, Option(help="The address to listen on; any but loopback needs a key.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    api_key: ApiKey = None,
+    preset: Annotated[str | None, Option(help="openpi's client: libero, droid, aloha or aloha-sim.")] = None,
+    instruction: Annotated[
+        str | None, Option("--instruction", "--prompt", help="The task for requests that name none.")
+    ] = None,
+    silence: Annotated[float, Option(help="Seconds without a request, after which a new episode begins.")] = 5.0,
+    max_connections: Annotated[int, Option(min=1, help="More clients than this are refused.")] = 32,
+    max_message_mb: Annotated[int, Option(min=1, help="Larger requests are refused.")] = 16,
+) -> None:
+    """Serve the policy over openpi's websocket protocol. Changes to the buffer take effect while it runs."""
+    from ravla.serving.access import check_exposure
+    from ravla.serving.presets import find_preset
+
+    check_exposure(host, api_key)  # before the seconds that loading takes
+    find_preset(preset)
+    policy = _load(buffer, checkpoint, method, settings or [])
+    from ravla.serving.server import Limits, Server
+
+    limits = Limits(max_message_mb << 20, max_connections)
+    server = Server(
+        policy, host, port, api_key=api_key, preset=preset, instruction=instruction, silence_s=silence, limits=limits
+    )
+    with _terminate_as_interrupt(), suppress(KeyboardInterrupt), server:
+        stdout(f"Serving the robot {policy.buffer.spec.name!r} by {policy.method} at {server.url}")
+        server.wait()
+
+
+def run(
+    arguments: Annotated[list[str] | None, options.words("--robot.KEY=VALUE... [key=value]...", RUN_USAGE)] = None,
+    buffer: Annotated[str | None, Option(help="Run the policy in this process, on this buffer.")] = None,
+    server: Annotated[str | None, Option(help="Or use `ravla serve` at ws://HOST:PORT.")] = None,
+    instruction: Annotated[str | None, Option(help="The task; by default the only one.")] = None,
+    checkpoint: options.Checkpoint = None,
+    method: options.Method = None,
+    api_key: ApiKey = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Read the robot and show actions, but send none.")] = False,
+    speed: Annotated[float, Option(min=0.01, max=1, help="The share of the demonstrated speed.")] = 0.5,
+    min_confidence: Annotated[float, Option(min=0, max=1, help="Halt below this confidence.")] = 0.2,
+    max_seconds: Annotated[float, Option(min=0.01, help="Stop after this long.")] = 120.0,
+) -> None:
+    """Drive a LeRobot robot through one episode. Enter or Ctrl-C stops it."""
+    flags = [word for word in arguments or () if word.startswith("--robot.") and "=" in word]
+    settings = [word for word in arguments or () if word not in flags]
+    if unknown := [word for word in settings if word.startswith("-") or "=" not in word]:
+        raise ConfigError(f"Got {unknown[0]!r}; expected an option from --help, --robot.KEY=VALUE or policy.KEY=VALUE.")
+    if (buffer is None) == (server is None):
+        raise ConfigError("Give either --buffer, to run the policy here, or --server, to use `ravla serve`.")
+    if server and (checkpoint or method or settings):
+        raise ConfigError("With --server, the checkpoint, method and settings are the server's. Give them to it.")
+    from ravla import serving
+    from ravla.serving.keyboard import Keyboard
+    from ravla.serving.lerobot import LeRobotArm, make_robot
+
+    robot = make_robot(flags)
+    with _terminate_as_interrupt(), ExitStack() as stack:
+        if buffer is None:
+            policy = stack.enter_context(serving.RemotePolicy(str(server), api_key))
+        else:
+            policy = serving.LocalPolicy(_load(buffer, checkpoint, method, settings), instruction)
+            policy.warm_up()
+        arm, keyboard = stack.enter_context(LeRobotArm(robot, policy.spec)), Keyboard()
+        stderr(("Dry run: nothing is sent." if dry_run else f"Moving at {speed:.0%} speed.") + " Enter stops.")
+        with _holding(keyboard, moves=not dry_run):
+            report = serving.drive(
+                arm,
+                policy,
+                instruction,
+                speed=speed,
+                dry_run=dry_run,
+                min_confidence=min_confidence,
+                max_seconds=max_seconds,
+                stop_requested=keyboard.pressed,
+            )
+            stdout(f"{report.ending.capitalize()} after {report.steps} steps; {report.missed_ticks} missed tick(s).")
+
+
+def _load(buffer: str, checkpoint: str | None, method: str | None, settings: list[str]) -> "Policy":
+    from ravla.buffer.store import Store
+
+    Store(buffer, create=False)  # a mistyped path must not pass for a new buffer
+    from ravla.policy import Policy
+
+    return Policy.load(checkpoint, buffer, method=method, overrides=settings)
+
+
+@contextmanager
+def _holding(keyboard: "Keyboard", moves: bool) -> Iterator[None]:
+    """Disconnecting turns the motors off and lets the arm fall, so an operator at a terminal chooses the moment."""
+    reason = ""
+    try:
+        yield
+    except Exception as error:
+        reason = f"{error}\n"
+        raise
+    finally:
+        if moves and keyboard.is_terminal:
+            stderr(f"{reason}The arm is holding still. Support it, then type 'release' and Enter to disconnect.")
+            with suppress(KeyboardInterrupt):
+                keyboard.wait_for("release")
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """A service manager's SIGTERM ends the command as tidily as Ctrl-C does."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
