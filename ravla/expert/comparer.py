@@ -26,6 +26,7 @@ class Comparison(NamedTuple):
     offset: Tensor  # (B, positions): add it to the demonstration's path; in units of the state's spread
     log_error: Tensor  # (B,): the log of the error expected in the offset
     same_task: Tensor  # (B,): the logit that both frames show the same kind of scene
+    slipped: Tensor  # (B,): the logit that the demonstration is moving an object which the robot has missed or lost
 
 
 def describe(state: np.ndarray, shown: np.ndarray, segment: int, motion: Motion, spec: RobotSpec) -> np.ndarray:
@@ -131,7 +132,7 @@ class Comparer(nn.Module):
         # Each head also looks around a point of the image, which it learns to put where the demonstration is heading.
         self.queries = nn.ModuleList(nn.Linear(width, read + shape.cameras * HEADS * 3) for _ in range(config.layers))
         self.updates = nn.ModuleList(_mlp(read + width, width, width) for _ in range(config.layers))
-        self.head = _mlp(width, width, 2 * len(self.positions) + 2)
+        self.head = _mlp(width, width, 2 * len(self.positions) + 3)
 
     def forward(self, now: Sight, then: Sight, numbers: Tensor) -> Comparison:
         summary = self.numbers(numbers).float()
@@ -150,8 +151,8 @@ class Comparer(nn.Module):
         with torch.autocast(numbers.device.type, enabled=False):
             out = self.head(F.layer_norm(summary, summary.shape[-1:]))
         # A camera on the hand sees the offset less the hand's own displacement, which is known exactly.
-        seen, share = out[:, 2:].chunk(2, 1)
-        return Comparison(seen + share.sigmoid() * numbers[:, self.positions], out[:, 0], out[:, 1])
+        seen, share = out[:, 3:].chunk(2, 1)
+        return Comparison(seen + share.sigmoid() * numbers[:, self.positions], *out[:, :3].T)
 
 
 def offset_loss(comparison: Comparison, target: Tensor) -> tuple[Tensor, Tensor]:

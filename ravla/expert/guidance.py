@@ -26,6 +26,7 @@ class Match:
     offset: np.ndarray  # in the units of the state's positions
     doubt: float = 1.0  # the error expected in the offset
     same_task: float = 1.0  # the probability that both scenes are of one kind
+    slipped: float = 0.0  # the probability that the object has been missed or lost
 
 
 def path(shown: Trajectory, steps: np.ndarray, spec: RobotSpec) -> np.ndarray:
@@ -82,8 +83,8 @@ def compare(
     numbers = [describe(state, d.states, segment_at(d, step, spec), motion, spec) for state, (d, step) in rows]
     found = comparer(now, then, torch.tensor(np.stack(numbers), device=now.patches.device))
     offsets = found.offset.cpu().numpy() * motion.state_scale[list(spec.positions)]
-    doubts, same = found.log_error.exp().tolist(), found.same_task.sigmoid().tolist()
-    matches = [Match(*place, offsets[row], doubts[row], same[row]) for row, place in enumerate(places)]
+    beliefs = torch.stack([found.log_error.exp(), found.same_task.sigmoid(), found.slipped.sigmoid()], 1).tolist()
+    matches = [Match(*place, offsets[row], *beliefs[row]) for row, place in enumerate(places)]
     for match, state in zip(matches, states, strict=True):
         settle(match, state, motion, spec)
     return matches

@@ -19,6 +19,7 @@ from ravla.training.pairs import Item
 Segment = tuple[Item, int]
 PAIRS_A_BATCH = 8  # for the retriever: few pairs of episodes, so that most negatives are other phases of a task
 STRANGERS = 8  # one comparer sample in this many sees another task
+AHEAD = 8  # and one sees a later part of its demonstration, as after a missed grasp
 SEEN_AT_RANDOM = 0.5  # how often the expert is denied the frames and the absolute state, which invite habits
 
 
@@ -90,7 +91,11 @@ class ComparerObjective(Objective):
         motion, spec = self.model.motion, self.model.spec
         queries = [sampler.segment(rng) for _ in range(self.settings.batch)]
         shown = [retrieve(rng, query, 1, spread=1.2)[0] for query in queries]
+        for row in range(len(queries) - len(queries) // AHEAD, len(queries)):
+            partner, aligned = shown[row]
+            shown[row] = partner, int(rng.integers(aligned, partner.episode.segments))
         pairs = list(zip(queries, shown, strict=True))
+        slipped = self.tensor([item.slipped(i, partner, j, motion) for (item, i), (partner, j) in pairs])
         offsets = self.tensor([item.offset(i, partner, j, motion) for (item, i), (partner, j) in pairs])
         numbers = [describe(item.state(i), other.episode.states, j, motion, spec) for (item, i), (other, j) in pairs]
         # A stranger keeps the query's state, so that only the images can give it away.
@@ -104,12 +109,16 @@ class ComparerObjective(Objective):
         target, known = offsets / self.tensor(motion.state_scale[list(spec.positions)]), self.tensor(same).bool()
         losses, errors = offset_loss(comparison, target)
         scene = F.binary_cross_entropy_with_logits(comparison.same_task, known.float())
+        slip = F.binary_cross_entropy_with_logits(comparison.slipped[known], slipped[known])
+        followed = known & (slipped == 0)
         return {
-            "loss": losses[known].mean() + 0.3 * scene,
-            "error": errors[known].mean(),
-            "median_error": errors[known].median(),
-            "unaimed_error": target[known].norm(dim=1).mean(),
+            "loss": losses[followed].mean() + 0.3 * (scene + slip),
+            "error": errors[followed].mean(),
+            "median_error": errors[followed].median(),
+            "unaimed_error": target[followed].norm(dim=1).mean(),
             "scene": scene.detach(),
+            "slip": slip.detach(),
+            "slips": slipped.mean(),
         }
 
 

@@ -15,6 +15,7 @@ from ravla.retrieval.alignment import align, behaviour
 
 PARTNERS = 6  # demonstrations that an episode is aligned with; in use, too, there are only a few
 MOVED = 0.1  # in units of the state's spread: an object that has gone this far is being moved
+SLIP = 0.35  # and one that is this far from its demonstrated place by the hand has been missed or lost
 CARRY_AHEAD = 6  # segments over which a moved object is steered from its own offset to the goal's
 
 
@@ -72,13 +73,25 @@ class Item:
             later = min(segment + spec.window // spec.stride, self.episode.segments - 1)
             return (self.state(later) - partner.state(int(self.partners[partner][later].mean())))[list(spec.positions)]
         ours, shown = self.episode.labels, partner.episode.labels
-        path = shown["object"] / motion.state_scale[list(spec.positions)]
         carried = 0.0
-        if np.linalg.norm(path[theirs] - path[min(2, theirs)]) >= MOVED:  # objects settle in the first segments
-            steps = np.linalg.norm(np.diff(path[theirs:], axis=0), axis=1)
+        if partner.has_moved(theirs, motion):
+            steps = np.linalg.norm(np.diff(shown["object"][theirs:], axis=0), axis=1)
             carried = steps[:CARRY_AHEAD].sum() / steps.sum() if steps.sum() > 0 else 1.0
         object_offset, goal_offset = (ours[name][segment] - shown[name][theirs] for name in ("object", "goal"))
         return (1 - carried) * object_offset + carried * goal_offset
+
+    def has_moved(self, segment: int, motion: Motion) -> bool:
+        """Whether the object has left its place. It may settle in the first segments."""
+        path = self.episode.labels["object"] / motion.state_scale[list(self.episode.spec.positions)]
+        return bool(np.linalg.norm(path[segment] - path[min(2, segment)]) >= MOVED)
+
+    def slipped(self, segment: int, partner: "Item", theirs: int, motion: Motion) -> bool:
+        """Whether the partner is moving the object, which here lies elsewhere from the hand. It takes labels to know."""
+        if not (self.located and partner.located and partner.has_moved(theirs, motion)):
+            return False
+        positions, pair = list(self.episode.spec.positions), ((self, segment), (partner, theirs))
+        ours, shown = (item.episode.labels["object"][i] - item.state(i)[positions] for item, i in pair)
+        return bool(np.linalg.norm((ours - shown) / motion.state_scale[positions]) > SLIP)
 
 
 def pair_up(queries: Sequence[Item], demonstrations: Sequence[Item], motion: Motion, seed: int) -> None:
