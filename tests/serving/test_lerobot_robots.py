@@ -1,0 +1,176 @@
+"""`ravla run` on LeRobot's own SO-101 class, with a simulated motor bus and camera under it."""
+
+import os
+import pty
+import threading
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from reacher import SPEC, Reacher, command_options, taught
+
+from ravla.cli import main
+from ravla.cli import serve as commands
+from ravla.errors import RobotError
+from ravla.serving import keyboard
+from ravla.serving.lerobot import LeRobotArm, make_robot
+
+cameras = pytest.importorskip("lerobot.cameras")
+so_follower = pytest.importorskip("lerobot.robots.so_follower.so_follower")
+
+JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
+NAMES = tuple(f"{joint}.pos" for joint in JOINTS)
+SO101 = replace(SPEC, name="so_follower", cameras=("front",), state_dim=6, action_dim=6, state_names=NAMES, window=64)
+
+
+@cameras.CameraConfig.register_subclass("simulated")
+@dataclass
+class SimulatedCameraConfig(cameras.CameraConfig):
+    pass
+
+
+class SimulatedCamera:
+    world, height, width, is_connected = None, 32, 32, False
+
+    def __init__(self, config):
+        pass
+
+    def connect(self):
+        self.is_connected = True
+
+    def disconnect(self):
+        self.is_connected = False
+
+    def read_latest(self):
+        return self.world.observe()[0]["front"]
+
+
+class SimulatedBus:
+    is_connected, is_calibrated, motors = False, True, JOINTS
+    torque_disabled = nullcontext
+
+    def __init__(self):
+        self.world, self.after_step = Reacher(spec=SO101), lambda: None
+        self.configure_motors = self.set_operating_mode = self.write = lambda *_: None
+
+    def connect(self):
+        self.is_connected = True
+
+    def disconnect(self, disable_torque):
+        self.is_connected = False
+
+    def sync_read(self, register, **_):
+        return dict(zip(JOINTS, self.world.state.tolist(), strict=True))
+
+    def sync_write(self, register, goals):
+        self.world.send([goals[joint] for joint in JOINTS])
+        self.after_step()
+
+
+@pytest.fixture
+def bus(monkeypatch):
+    bus = SimulatedBus()
+    monkeypatch.setattr(so_follower, "SerialMotorsBus", lambda **_: bus)
+    monkeypatch.setattr(SimulatedCamera, "world", bus.world)
+    return bus
+
+
+@pytest.fixture
+def flags(bus, tmp_path):
+    camera = "--robot.cameras={front: {type: simulated, width: 32, height: 32, fps: 50}}"
+    return ["--robot.type=so101_follower", "--robot.port=simulated", f"--robot.calibration_dir={tmp_path}", camera]
+
+
+@pytest.fixture
+def run(flags, tmp_path):
+    def run(*words):
+        with pytest.raises(SystemExit) as exit:
+            main(["run", "--speed", "1", *flags, *words, *([] if "--server" in words else options)])
+        return exit.value.code
+
+    options = command_options(tmp_path, SO101)
+    return run
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_arm_does_the_task_and_halts_at_its_end(run, bus, serve, remote, capsys):
+    assert run(*(["--server", serve(taught(spec=SO101)).url] if remote else [])) == 0
+    assert bus.world.arrived and not bus.is_connected and capsys.readouterr().out.startswith("Done after")
+
+
+def test_a_dry_run_moves_nothing(run, bus, capsys):
+    assert run("--dry-run", "--max-seconds", "0.5") == 0
+    assert not bus.world.sent and "Step 0 would send" in capsys.readouterr().err
+
+
+def test_an_unfamiliar_scene_halts_before_any_motion(run, bus, capsys, monkeypatch):
+    monkeypatch.setattr(SimulatedCamera, "read_latest", lambda _: 255 - bus.world.observe()[0]["front"])
+    assert run() == 2
+    assert not bus.world.sent and not bus.is_connected and "confidence is 0.0" in capsys.readouterr().err
+
+
+def test_enter_stops_the_arm_which_holds_until_it_is_released(run, bus, monkeypatch, capsys, stack):
+    typing, terminal = pty.openpty()
+    stack.callback(os.close, terminal)
+    stack.callback(os.close, typing)
+    monkeypatch.setattr(keyboard, "Keyboard", partial(keyboard.Keyboard, terminal))
+    bus.after_step, held = lambda: os.write(typing, b"\n\n"), []
+
+    def release():
+        held.append(bus.is_connected)
+        os.write(typing, b"release\n")
+
+    timer = threading.Timer(0.2, release)
+    monkeypatch.setattr(commands, "stderr", lambda text: "Support it" in text and timer.start())
+    assert run() == 0
+    assert capsys.readouterr().out.startswith("Stopped") and held == [True] and not bus.is_connected
+    assert bus.world.sent and not bus.world.arrived
+
+
+@pytest.mark.parametrize(
+    ("word", "said"),
+    [
+        ("--robot.type=so101_folower", "Did you mean 'so101_follower'"),
+        ("--robot.prot=x", "--robot.prot"),
+        ("--robot.max_relative_target=fast", "max_relative_target"),
+        ("--robot.cameras={}", "the demonstrations have ['front']"),
+    ],
+)
+def test_wrong_flags_are_a_users_mistake(run, word, said, capsys):
+    assert run(word) == 2 and said in capsys.readouterr().err
+
+
+def test_an_uncalibrated_or_failing_arm_is_reported_and_disconnected(run, bus, capsys):
+    bus.after_step = lambda: 1 / 0
+    assert run() == 2 and "cannot be moved" in capsys.readouterr().err and not bus.is_connected
+    bus.is_calibrated = False
+    assert run() == 2 and "lerobot-calibrate" in capsys.readouterr().err and not bus.is_connected
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [({"name": "koch"}, "--robot so_follower"), ({"actions": "delta"}, "absolute"), ({"action_dim": 5}, "5 action")],
+)
+def test_demonstrations_of_another_robot_are_refused(flags, change, said):
+    with pytest.raises(RobotError, match=said):
+        LeRobotArm(make_robot(flags), replace(SO101, **change))
+
+
+def test_joints_are_bound_by_name(flags, bus):
+    bus.world.state[:] = range(6)
+    with LeRobotArm(make_robot(flags), replace(SO101, state_names=NAMES[::-1])) as arm:
+        assert arm.observe()[1].tolist() == [5, 4, 3, 2, 1, 0]
+        arm.send(np.arange(6.0), 1)
+    assert bus.world.state.tolist() == [5, 4, 3, 2, 1, 0]
+
+
+def test_a_wheeled_base_is_slowed_and_then_stopped():
+    sent, joints = [], {"arm.pos": float, "x.vel": float}
+    features = {"observation_features": joints | dict.fromkeys(SPEC.cameras, ()), "action_features": joints}
+    arm = LeRobotArm(SimpleNamespace(robot_type=SPEC.name, send_action=sent.append, **features), SPEC)
+    arm.send(np.array([3.0, 2.0]), 0.25)
+    arm.stop()
+    assert sent == [{"arm.pos": 3, "x.vel": 0.5}, {"arm.pos": 3, "x.vel": 0}]
