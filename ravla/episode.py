@@ -1,6 +1,6 @@
 """One demonstration, checked where it enters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Protocol
@@ -47,7 +47,8 @@ class Episode:
     def __post_init__(self) -> None:
         self.states = self._table("states", self.states)
         self.actions = self._table("actions", self.actions)
-        if not isinstance(self.images, Mapping) or not 0 < len(self.images) <= MAX_CAMERAS:
+        named = isinstance(self.images, Mapping) and all(isinstance(frames, Sized) for frames in self.images.values())
+        if not named or not 0 < len(self.images) <= MAX_CAMERAS:
             raise DataError(f"{self.name} needs images as {{camera name: frames}}, for 1 to {MAX_CAMERAS} cameras.")
         counts = {f"{camera} frames": len(frames) for camera, frames in self.images.items()}
         counts |= {"states": len(self.states), "actions": len(self.actions)}
@@ -62,6 +63,8 @@ class Episode:
         if not isinstance(self.fps, Real) or not 0 < float(self.fps) < np.inf:
             raise DataError(f"{self.name} has the rate {self.fps!r}; give its steps a second with --fps.")
         self.fps = float(self.fps)
+        if not isinstance(self.robot, str | RobotSpec | None):
+            raise DataError(f"{self.name} has the robot {self.robot!r:.80}; expected a name or a ravla.RobotSpec.")
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -72,14 +75,15 @@ class Episode:
 
     def _table(self, what: str, values: Any) -> np.ndarray:
         try:
+            shape = tuple(np.shape(values))  # before the copy, as a mapped file can be larger than memory
+            if len(shape) != 2 or not 2 <= shape[0] <= MAX_STEPS or not 0 < shape[1] <= MAX_DIMENSIONS:
+                raise DataError(
+                    f"{self.name} has {what} of shape {shape}; expected (steps, dimensions) "
+                    f"with 2 to {MAX_STEPS} steps and 1 to {MAX_DIMENSIONS} dimensions."
+                )
             table = np.array(values, dtype=np.float32)
         except (TypeError, ValueError) as error:
             raise DataError(f"{self.name} has {what} that are not a table of numbers: {error}") from error
-        if table.ndim != 2 or not 2 <= len(table) <= MAX_STEPS or not 0 < table.shape[1] <= MAX_DIMENSIONS:
-            raise DataError(
-                f"{self.name} has {what} of shape {table.shape}; expected (steps, dimensions) "
-                f"with 2 to {MAX_STEPS} steps and 1 to {MAX_DIMENSIONS} dimensions."
-            )
         if len(bad := np.argwhere(~np.isfinite(table))):
             step, dimension = bad[0]
             raise DataError(

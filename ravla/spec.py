@@ -43,7 +43,7 @@ class RobotSpec:
         named = all(isinstance(camera, str) for camera in self.cameras)
         distinct = named and 0 < len(set(self.cameras)) == len(self.cameras) <= MAX_CAMERAS
         self._require(distinct, "cameras", f"1 to {MAX_CAMERAS} different names")
-        self._require(isinstance(self.fps, int | float) and 0 < self.fps <= 10_000, "fps", "a rate up to 10000")
+        self._require(_is(self.fps, int | float) and 0 < self.fps <= 10_000, "fps", "a rate up to 10000")
         self._require(self.actions in ("delta", "absolute"), "actions", "delta or absolute")
         self._require(self.resize in ("pad", "crop", "stretch"), "resize", "pad, crop or stretch")
         self._whole("state_dim", 1, MAX_DIMENSIONS)
@@ -53,20 +53,22 @@ class RobotSpec:
         self._whole("image_size", 16, 1024)
         sizes = {"positions": self.state_dim, "grippers": self.state_dim, "gripper_actions": self.action_dim}
         for field, size in sizes.items():
-            inside = all(isinstance(i, int) and 0 <= i < size for i in getattr(self, field))
-            self._require(inside, field, f"indices from 0 to {size - 1}")
-        self._require(len(self.state_names) in (0, self.state_dim), "state_names", f"{self.state_dim} names")
+            indices = getattr(self, field)
+            inside = all(_is(i, int) and 0 <= i < size for i in indices) and len(set(indices)) == len(indices)
+            self._require(inside, field, f"different indices from 0 to {size - 1}")
+        worded = len(self.state_names) in (0, self.state_dim) and all(_is(name, str) for name in self.state_names)
+        self._require(worded, "state_names", f"{self.state_dim} names, as text")
         if not self.positions:
             object.__setattr__(self, "positions", tuple(i for i in range(self.state_dim) if i not in self.grippers))
         self._require(bool(self.positions), "positions", "at least one state dimension")
 
     def _require(self, holds: bool, field: str, expected: str) -> None:
         if not holds:
-            raise ConfigError(f"The robot's {field} is {getattr(self, field)!r}; expected {expected}.")
+            raise ConfigError(f"The robot's {field} is {getattr(self, field)!r:.200}; expected {expected}.")
 
     def _whole(self, field: str, low: int, high: int) -> None:
         value = getattr(self, field)
-        self._require(isinstance(value, int) and low <= value <= high, field, f"a whole number from {low} to {high}")
+        self._require(_is(value, int) and low <= value <= high, field, f"a whole number from {low} to {high}")
 
     @classmethod
     def load(cls, name_or_file: str | Path) -> "RobotSpec":
@@ -114,3 +116,8 @@ class RobotSpec:
                 f"{theirs} and {mine} both name the robot {self.name!r} but disagree: {found}. "
                 "Index with the same robot settings, or give this robot another name with --robot."
             )
+
+
+def _is(value: Any, kind: Any) -> bool:
+    """YAML reads "on" and "yes" as True, which Python would take for the number 1."""
+    return isinstance(value, kind) and not isinstance(value, bool)

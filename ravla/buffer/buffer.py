@@ -149,7 +149,7 @@ class Buffer:
         for episode in episodes:
             spec = self.check(episode, robot, spec)
             ids.append(self.store.add(episode, spec))
-            self.caches.keys(StoredEpisode(self.store.shelf, ids[-1], spec))
+            self.caches.build(StoredEpisode(self.store.shelf, ids[-1], spec))
             self.forget()
         return ids
 

@@ -30,7 +30,10 @@ def infer_spec(
         values = RobotSpec.load(str(episode.robot)).to_dict()
     else:
         values = _from_data(episode)
-    return RobotSpec.from_dict(values | dict(corrections or {}))
+    corrections = dict(corrections or {})
+    if (window := corrections.get("window")) in range(1, values["stride"]):
+        values["stride"] = window
+    return RobotSpec.from_dict(values | corrections)
 
 
 def _from_data(episode: Episode) -> dict[str, Any]:
@@ -60,11 +63,10 @@ def _from_data(episode: Episode) -> dict[str, Any]:
 
 def _looks_absolute(states: np.ndarray, actions: np.ndarray) -> bool:
     """Whether most moving actions lie along some state, as a target does, more than along its rate of change."""
-    moving = actions[:, actions.std(axis=0) > 0.05 * actions.std(axis=0).max()]
-    if not moving.size:
-        return False
     lead = min(3, len(states) - 1)
-    after, change, moving = states[lead:], states[lead:] - states[:-lead], moving[:-lead]
+    after, change, spread = states[lead:], states[lead:] - states[:-lead], actions[:-lead].std(axis=0)
+    if not (moving := actions[:-lead, spread > 0.05 * spread.max()]).size:
+        return False
 
     def best_correlation(columns: np.ndarray) -> np.ndarray:
         a, b = moving - moving.mean(axis=0), columns - columns.mean(axis=0)

@@ -25,7 +25,7 @@ class Folder:
         return (self.path / name).open("rb")
 
     def has(self, name: str) -> bool:
-        return (self.path / name).is_file()
+        return os.path.isfile(self.path / name)  # noqa: PTH113  it never raises
 
     def write(self, name: str, content: bytes | Iterable[bytes], *, durable: bool = True, replace: bool = True) -> None:
         write_atomically(self.path / name, content, durable=durable, replace=replace)
@@ -35,10 +35,14 @@ class Folder:
             return sorted(name for name in os.listdir(self.path / folder) if not name.startswith("."))  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):
             return []
+        except OSError as error:
+            raise StoreError(f"Cannot list {self.path / folder}: {error.strerror}.") from error
 
     def delete(self, name: str) -> None:
         try:
-            (self.path / name).unlink(missing_ok=True)
+            (self.path / name).unlink()
+        except (FileNotFoundError, NotADirectoryError):
+            return
         except OSError as error:
             raise StoreError(f"Cannot delete {self.path / name}: {error.strerror}.") from error
 

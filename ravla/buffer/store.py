@@ -6,6 +6,7 @@ readers never wait, and a kill at any moment leaves every finished episode.
 
 import json
 import logging
+import os
 import re
 import zlib
 from collections.abc import Iterable, Mapping
@@ -23,7 +24,7 @@ from ravla.spec import RobotSpec
 FORMAT_VERSION = 1
 HEADER = "buffer.json"
 CACHES = "caches"
-_EPISODE_NAME = re.compile(r"[0-9a-f]{16}\.zip")
+_ID = "[0-9a-f]{16}"
 log = logging.getLogger(__name__)
 
 
@@ -34,12 +35,12 @@ def is_buffer(path: Path) -> bool:
 class Store:
     def __init__(self, path: str | Path | None, *, create: bool = True) -> None:
         """With no path the episodes stay in memory. A new buffer is written when its first episode is added."""
-        self.path = None if path is None else Path(path).expanduser().absolute()
+        self.path = None if path is None else Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
         self.shelf: Shelf = Memory() if self.path is None else Folder(self.path)
         self._spec: RobotSpec | None = None
         self._known: dict[str, StoredEpisode] = {}
         if self.path is not None:
-            occupied = self.path.is_file() or self.shelf.names(".")
+            occupied = self.shelf.names(".") or self.shelf.has(".")
             if occupied and not self.exists:
                 raise StoreError(
                     f"{path} exists and is not a buffer (it has no {HEADER}). Give a buffer or a new path."
@@ -67,7 +68,11 @@ class Store:
         return EmptyBufferError(f"{found}. Add some with `ravla index` or policy.teach().")
 
     def ids(self) -> list[str]:
-        return [name.removesuffix(".zip") for name in self.shelf.names("episodes") if _EPISODE_NAME.fullmatch(name)]
+        return self._ids_in("episodes", r"\.zip")
+
+    def _ids_in(self, folder: str, suffix: str = "") -> list[str]:
+        """Other files, such as those that a file manager leaves, are neither read nor deleted."""
+        return [match[1] for name in self.shelf.names(folder) if (match := re.fullmatch(f"({_ID}){suffix}", name))]
 
     @property
     def episodes(self) -> list[StoredEpisode]:
@@ -113,16 +118,15 @@ class Store:
     def add(self, episode: Episode, spec: RobotSpec | None = None) -> str:
         """Store one episode, unless it is there already, and return its id."""
         spec = spec or self.spec_for(episode)
-        episode_id, content = pack(episode, spec)
-        if not self.exists:
-            robot = spec.to_dict()
-            header = {"format": "ravla-buffer", "version": FORMAT_VERSION, "robot": robot, "crc32": _checksum(robot)}
-            self.shelf.write(HEADER, json.dumps(header, indent=1).encode(), replace=False)
-        self.spec.require_same(spec, str(self), episode.name)  # another writer may have made the buffer first
-        if not self._holds_intact(episode_id):
+        with pack(episode, spec) as (episode_id, content):
+            if not self.exists:
+                self._write_header(spec)
+            self.spec.require_same(spec, str(self), episode.name)  # another writer may have made the buffer first
+            if self._holds_intact(episode_id):
+                return episode_id
             self.shelf.write(episode_file(episode_id), content)
-            for camera in StoredEpisode(self.shelf, episode_id, spec).blank_cameras:
-                log.warning("%s: the camera %r is blank in every frame.", episode.name, camera)
+        for camera in StoredEpisode(self.shelf, episode_id, spec).blank_cameras:
+            log.warning("%s: the camera %r is blank in every frame.", episode.name, camera)
         return episode_id
 
     def remove(self, ids: Iterable[str]) -> None:
@@ -144,7 +148,7 @@ class Store:
 
     def cached(self) -> dict[str, list[str]]:
         """Each cache's name, with the ids of the episodes that it has entries for."""
-        entries = {cache: self.shelf.names(f"{CACHES}/{cache}") for cache in self.shelf.names(CACHES)}
+        entries = {cache: self._ids_in(f"{CACHES}/{cache}") for cache in self.shelf.names(CACHES)}
         return {cache: ids for cache, ids in entries.items() if ids}
 
     def clear_caches(self, keep: Iterable[str] = ()) -> None:
@@ -161,6 +165,11 @@ class Store:
         except StoreError:
             return False
         return True
+
+    def _write_header(self, spec: RobotSpec) -> None:
+        robot = spec.to_dict()
+        header = {"format": "ravla-buffer", "version": FORMAT_VERSION, "robot": robot, "crc32": _checksum(robot)}
+        self.shelf.write(HEADER, json.dumps(header, indent=1).encode(), replace=False)
 
     def _read_header(self) -> RobotSpec:
         try:

@@ -8,6 +8,8 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import numpy as np
 
@@ -17,13 +19,27 @@ from ravla.episode import Episode, check_frame
 from ravla.errors import DataError, RavlaError, StoreError
 from ravla.spec import RobotSpec
 
+IN_MEMORY = 8 << 20  # bytes
+
 
 def episode_file(episode_id: str) -> str:
     return f"episodes/{episode_id}.zip"
 
 
-def pack(episode: Episode, spec: RobotSpec) -> tuple[str, bytes]:
-    """The id and file content of `episode`. Only the frames that start a segment are read and kept."""
+@contextmanager
+def pack(episode: Episode, spec: RobotSpec) -> Iterator[tuple[str, Iterator[bytes]]]:
+    """The id and file content of `episode`. A long one waits in a temporary file, as its name depends on all of it."""
+    with SpooledTemporaryFile(IN_MEMORY) as file:
+        try:
+            episode_id = _write(episode, spec, file)
+            file.seek(0)
+        except OSError as error:
+            raise StoreError(f"Cannot pack {episode.name}: {error}. If TMPDIR is full, point it elsewhere.") from error
+        yield episode_id, iter(lambda: file.read(1 << 20), b"")
+
+
+def _write(episode: Episode, spec: RobotSpec, file: IO[bytes]) -> str:
+    """Only the frames that start a segment are read and kept."""
     starts = range(0, len(episode), spec.stride)
     if wrong := [name for name, rows in episode.labels.items() if len(rows) != len(starts)]:
         raise DataError(f"{episode.name} has labels {wrong} without one row for each of its {len(starts)} segments.")
@@ -33,7 +49,7 @@ def pack(episode: Episode, spec: RobotSpec) -> tuple[str, bytes]:
     header = {"motion": digest.hexdigest()[:16], "steps": len(episode), "instruction": episode.instruction}
     header |= {"retrievable": episode.retrievable, "variant": episode.variant}
     digest.update(json.dumps(header).encode())
-    file, blank = io.BytesIO(), []
+    blank = []
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             digest.update(array.tobytes())
@@ -51,7 +67,7 @@ def pack(episode: Episode, spec: RobotSpec) -> tuple[str, bytes]:
                 blank.append(camera)
         header |= {"id": digest.hexdigest()[:16], "source": episode.source, "blank": blank, "added": time.time_ns()}
         archive.writestr("episode.json", json.dumps(header))
-    return str(header["id"]), file.getvalue()
+    return str(header["id"])
 
 
 class StoredEpisode:

@@ -69,7 +69,8 @@ def contradicts(first: str, second: str) -> bool:
     for a, b in ((set(ours), set(theirs)), (set(theirs), set(ours))):
         if any(prefix + word in b - a for word in a - b for prefix in ("un", "dis", "de")):
             return True
-    for group in CONTRASTS:
+    numbers = " ".join(word for word in ours + theirs if word.isdecimal())
+    for group in [*CONTRASTS, numbers]:
         sense = {word: synonyms for synonyms in group.split() for word in synonyms.split("/")}
         said, shown = ([sense[word] for word in text if word in sense] for text in (ours, theirs))
         swapped = set(said) == set(shown) and list(dict.fromkeys(said)) != list(dict.fromkeys(shown))

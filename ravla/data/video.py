@@ -163,7 +163,8 @@ class VideoWriter:
         # Training loaders seek to single frames, so a faithful video has frequent keyframes and no reordering.
         quality = {"crf": "12", "g": "16", "bf": "0"} if self._faithful else {"crf": "20"}
         self._stream = self._container.add_stream("libx264", self._rate, options={"preset": "veryfast", **quality})
-        self._stream.width, self._stream.height, self._stream.pix_fmt = width, height, self.pixel_format
+        codec = self._stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, self.pixel_format
         self._stream.codec_context.colorspace = _BT601
         self._stream.codec_context.thread_count = 1  # the bytes would otherwise depend on the number of cores
 

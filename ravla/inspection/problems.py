@@ -8,8 +8,8 @@ import numpy as np
 from ravla.data.source import spans
 
 IDLE_S = 1.0  # a pause this long is reported
-IDLE_SHARE = 0.01  # idle: nothing moves by more than this share of its range over that time
-QUIET = 0.05  # a dimension's range counts as at least this share of the widest, so that noise is not motion
+IDLE_SHARE = 0.04  # idle: nothing moves by more than this share of the most that it ever does in that time
+QUIET = 0.05  # a dimension's motion counts as at least this share of the widest, so that noise is not motion
 OUTLYING = 6.0  # robust standard deviations from the median of a task's episodes
 FEWEST_TO_COMPARE = 5
 LISTED = 5
@@ -37,13 +37,14 @@ class Digest:
 
 def idle_stretches(states: np.ndarray, fps: float) -> list[tuple[int, int]]:
     """The first and last step of each stretch of at least IDLE_S in which the robot stands still."""
-    span, ranges = max(2, round(IDLE_S * fps)), np.ptp(states, axis=0)
+    span = max(2, round(IDLE_S * fps))
     if span >= len(states):
         return []
-    allowed = IDLE_SHARE * np.maximum(ranges, QUIET * ranges.max())
-    still = np.ones(len(states) - span, bool)
+    starts = states[:-span]
+    moved = np.zeros_like(starts)
     for ahead in np.linspace(1, span, 8).astype(int):
-        still &= (np.abs(states[ahead:][: len(still)] - states[: len(still)]) <= allowed).all(1)
+        moved = np.maximum(moved, np.abs(states[ahead:][: len(starts)] - starts))
+    still = (moved <= IDLE_SHARE * np.maximum(moved.max(0), QUIET * moved.max())).all(1)
     covered = np.convolve(still, np.ones(span + 1)) > 0
     edges = np.flatnonzero(np.diff(covered, prepend=False, append=False))
     return [(int(first), int(end) - 1) for first, end in edges.reshape(-1, 2)]
@@ -73,7 +74,7 @@ def _constant(digests: Sequence[Digest]) -> list[str]:
         if len({table.shape for table in tables}) > 1:
             found.append(f"The episodes differ in their number of {what} values.")
         elif len(constant := np.flatnonzero(np.ptp(np.concatenate(tables), axis=0) < 1e-6)):
-            found.append(f"These {what} dimensions are constant: {spans(constant.tolist(), 20)}.")
+            found.append(f"Constant in every episode: {what}[{spans(constant.tolist(), 20)}].")
     return found
 
 

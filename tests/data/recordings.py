@@ -61,7 +61,8 @@ def write_video(path: Path, images, fps: int = FPS, codec: str = "libx264") -> N
     options = {"qp": "5", "g": "20", "bf": "3", "b_strategy": "0", "sc_threshold": "0"} if codec == "libx264" else {}
     with av.open(str(path), "w", options={"movflags": "+faststart"}) as container:
         stream = container.add_stream(codec, fps, options=options)
-        stream.width, stream.height, stream.pix_fmt = 24, 16, "yuv420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = 24, 16, "yuv420p"
         for image in images:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
         container.mux(stream.encode(None))

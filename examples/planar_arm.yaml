@@ -1,0 +1,6 @@
+# What ravla cannot read from the arm's recordings. Every other field is inferred.
+name: planar-arm
+actions: absolute
+grippers: [2]
+gripper_actions: [2]
+state_names: [shoulder, elbow, gripper opening]

@@ -1,0 +1,101 @@
+"""Search against brute force, and observations that cannot be searched for."""
+
+import numpy as np
+import pytest
+from toy_arm import BACKBONE, TASKS, demonstration, look, open_buffer, save_checkpoint
+
+from ravla import Buffer, RobotSpec
+from ravla.buffer import search
+from ravla.buffer.frames import square
+from ravla.buffer.search import KeyIndex
+from ravla.errors import ConfigError, EmptyBufferError, ObservationError, RobotError
+
+IMAGES, STATE = look(demonstration(0), 0)
+
+
+def clustered(count):
+    rng = np.random.default_rng(0)
+    keys = rng.normal(size=(200, 16))[rng.integers(200, size=count)] + 0.3 * rng.normal(size=(count, 16))
+    return np.float32(keys / np.linalg.norm(keys, axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize(("count", "exact", "least_recall"), [(2000, True, 1), (50_001, False, 0.95)])
+def test_search_is_exact_when_small_and_nearly_so_when_large(count, exact, least_recall):
+    queries, keys = np.split(clustered(50 + count), [50])
+    index = KeyIndex(keys)
+    found = [len(set(index.search(query, 10)[0]) & set(np.argsort(-keys @ query)[:10])) for query in queries]
+    assert index.exact == exact and np.mean(found) / 10 >= least_recall
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_task_is_searched_alone_and_no_missing_hit_is_read_as_the_last_row(monkeypatch, exact):
+    monkeypatch.setattr(search, "APPROXIMATE_ABOVE", 1000 if exact else 10)
+    monkeypatch.setattr(search, "PROBES", 1)
+    buffer, shown = open_buffer(None), [demonstration(seed, steps=100) for seed in range(4)]
+    ids = buffer.add(shown, {"image_size": 32})
+    for instruction, allowed in ((TASKS[0], ids[0::2]), (TASKS[1], ids[1::2]), (None, ids)):
+        hits = buffer.search(*look(shown[1], 40), instruction, k=10**9)
+        assert {hit.episode for hit in hits} <= set(allowed) and all(-1 <= hit.similarity <= 1.001 for hit in hits)
+        assert len(set(hits)) == len(hits) and (len(hits) == 25 * len(allowed)) == exact
+        assert ((hits[0].episode, hits[0].frame) == (ids[1], 40)) == (ids[1] in allowed)
+
+
+def test_episodes_marked_so_are_never_retrieved():
+    buffer = open_buffer(None)
+    buffer.add([demonstration(0, retrievable=False)])
+    with pytest.raises(EmptyBufferError):
+        buffer.search(IMAGES, STATE)
+    [other] = buffer.add([demonstration(2)])
+    assert {hit.episode for hit in buffer.search(IMAGES, STATE, k=99)} == {other}
+
+
+@pytest.mark.parametrize(
+    ("images", "state", "message"),
+    [
+        ({"front": IMAGES["top"]}, STATE, r"\['front'\].*\['top'\].*data.cameras"),
+        ({"top": IMAGES["top"] / 255}, STATE, "expected uint8"),
+        ({"top": IMAGES["top"].transpose(2, 0, 1)}, STATE, "channels last"),
+        (IMAGES, STATE[:2], "has 3 values"),
+        (IMAGES, [0, np.nan, 0], r"state\[1\] is nan"),
+    ],
+)
+def test_a_bad_observation_is_refused(images, state, message):
+    buffer = open_buffer(None)
+    buffer.add([demonstration(0)])
+    with pytest.raises(ObservationError, match=message):
+        buffer.search(images, state)
+    with pytest.raises(ConfigError, match="k is 0"):
+        buffer.search(IMAGES, STATE, k=0)
+
+
+def test_cameras_bind_by_name_whatever_their_order():
+    top, wrist = demonstration(0).images["top"], demonstration(1).images["top"]
+    buffer = open_buffer(None)
+    orders = {"top": top, "wrist": wrist}, {"wrist": wrist, "top": top}
+    assert len(set(buffer.add([demonstration(0, images=images) for images in orders]))) == 1
+    [hit] = buffer.search({"wrist": wrist[8], "spare": top[0], "top": top[8]}, STATE)
+    assert hit.frame == 8 and hit.similarity > 0.99
+
+
+@pytest.mark.parametrize(("rule", "top", "left"), [("pad", 0, 100), ("crop", 200, 200), ("stretch", 200, 100)])
+def test_resize_rules(rule, top, left):
+    frame = np.full((40, 160, 3), 200, np.uint8)
+    frame[:, :40] = 100
+    small = square(frame, RobotSpec("toy", ("top",), 20, 3, 3, resize=rule, image_size=32))
+    assert (small.shape, small[0, 16, 0], small[16, 0, 0]) == ((32, 32, 3), top, left)
+
+
+@pytest.mark.parametrize("column", ["states", "actions"])
+def test_demonstrations_in_other_units_than_the_checkpoints_are_refused(indexed, tmp_path, column):
+    buffer = Buffer.open(None, save_checkpoint(tmp_path / "model", open_buffer(indexed)), backbone=BACKBONE)
+    percent = demonstration(8, **{column: getattr(demonstration(8), column) * (1, 1, 100)})
+    with pytest.raises(RobotError, match=rf"{column[:-1]}\[2\] from .* to .* the checkpoint knows .* from .* to"):
+        buffer.add([demonstration(7), percent])
+    assert buffer.episodes == []
+
+
+def test_deltas_are_not_used_with_a_checkpoint_of_absolute_actions(indexed, tmp_path):
+    model = save_checkpoint(tmp_path / "model", open_buffer(indexed))
+    open_buffer(tmp_path / "deltas").add([demonstration(0)], {"actions": "delta"})
+    with pytest.raises(RobotError, match="actions is delta against absolute"):
+        Buffer.open(tmp_path / "deltas", model, backbone=BACKBONE).search(IMAGES, STATE)
