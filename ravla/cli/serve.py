@@ -7,15 +7,23 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ravla import serving
+from ravla.buffer.store import Store
 from ravla.cli import options
 from ravla.cli.console import stderr, stdout
 from ravla.errors import ConfigError
+from ravla.serving.access import KEY_VARIABLE, Limits, check_exposure
+from ravla.serving.control import MAX_SECONDS, SPEED
+from ravla.serving.executor import MIN_CONFIDENCE
+from ravla.serving.keyboard import Keyboard
+from ravla.serving.lerobot import LeRobotArm, make_robot
+from ravla.serving.presets import find_preset
+from ravla.serving.reply import SILENCE_S
 
 if TYPE_CHECKING:
     from ravla.policy import Policy
-    from ravla.serving.keyboard import Keyboard
 
-ApiKey = Annotated[str | None, Option(envvar="RAVLA_API_KEY", help="The server's key; safer in RAVLA_API_KEY.")]
+ApiKey = Annotated[str | None, Option(envvar=KEY_VARIABLE, help=f"The server's key; safer in {KEY_VARIABLE}.")]
 RUN_USAGE = "LeRobot's flags, as for lerobot-record, such as --robot.type=so101_follower. Then any policy.* settings."
 
 
@@ -31,21 +39,16 @@ def serve(
     instruction: Annotated[
         str | None, Option("--instruction", "--prompt", help="The task for requests that name none.")
     ] = None,
-    silence: Annotated[float, Option(help="Seconds without a request, after which a new episode begins.")] = 5.0,
-    max_connections: Annotated[int, Option(min=1, help="More clients than this are refused.")] = 32,
-    max_message_mb: Annotated[int, Option(min=1, help="Larger requests are refused.")] = 16,
+    silence: Annotated[float, Option(help="Seconds without a request, after which a new episode begins.")] = SILENCE_S,
+    max_connections: Annotated[int, Option(min=1, help="More clients than this are refused.")] = Limits.connections,
+    max_message_mb: Annotated[int, Option(min=1, help="Larger requests are refused.")] = Limits.message_bytes >> 20,
 ) -> None:
     """Serve the policy over openpi's websocket protocol. Changes to the buffer take effect while it runs."""
-    from ravla.serving.access import check_exposure
-    from ravla.serving.presets import find_preset
-
     check_exposure(host, api_key)  # before the seconds that loading takes
     find_preset(preset)
     policy = _load(buffer, checkpoint, method, settings or [])
-    from ravla.serving.server import Limits, Server
-
     limits = Limits(max_message_mb << 20, max_connections)
-    server = Server(
+    server = serving.Server(
         policy, host, port, api_key=api_key, preset=preset, instruction=instruction, silence_s=silence, limits=limits
     )
     with _terminate_as_interrupt(), suppress(KeyboardInterrupt), server:
@@ -62,9 +65,9 @@ def run(
     method: options.Method = None,
     api_key: ApiKey = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Read the robot and show actions, but send none.")] = False,
-    speed: Annotated[float, Option(min=0.01, max=1, help="The share of the demonstrated speed.")] = 0.5,
-    min_confidence: Annotated[float, Option(min=0, max=1, help="Halt below this confidence.")] = 0.2,
-    max_seconds: Annotated[float, Option(min=0.01, help="Stop after this long.")] = 120.0,
+    speed: Annotated[float, Option(min=0.01, max=1, help="The share of the demonstrated speed.")] = SPEED,
+    min_confidence: Annotated[float, Option(min=0, max=1, help="Halt below this confidence.")] = MIN_CONFIDENCE,
+    max_seconds: Annotated[float, Option(min=0.01, help="Stop after this long.")] = MAX_SECONDS,
 ) -> None:
     """Drive a LeRobot robot through one episode. Enter or Ctrl-C stops it."""
     flags = [word for word in arguments or () if word.startswith("--robot.") and "=" in word]
@@ -75,10 +78,6 @@ def run(
         raise ConfigError("Give either --buffer, to run the policy here, or --server, to use `ravla serve`.")
     if server and (checkpoint or method or settings):
         raise ConfigError("With --server, the checkpoint, method and settings are the server's. Give them to it.")
-    from ravla import serving
-    from ravla.serving.keyboard import Keyboard
-    from ravla.serving.lerobot import LeRobotArm, make_robot
-
     robot = make_robot(flags)
     with _terminate_as_interrupt(), ExitStack() as stack:
         if buffer is None:
@@ -103,8 +102,6 @@ def run(
 
 
 def _load(buffer: str, checkpoint: str | None, method: str | None, settings: list[str]) -> "Policy":
-    from ravla.buffer.store import Store
-
     Store(buffer, create=False)  # a mistyped path must not pass for a new buffer
     from ravla.policy import Policy
 
@@ -112,7 +109,7 @@ def _load(buffer: str, checkpoint: str | None, method: str | None, settings: lis
 
 
 @contextmanager
-def _holding(keyboard: "Keyboard", moves: bool) -> Iterator[None]:
+def _holding(keyboard: Keyboard, moves: bool) -> Iterator[None]:
     """Disconnecting turns the motors off and lets the arm fall, so an operator at a terminal chooses the moment."""
     reason = ""
     try:

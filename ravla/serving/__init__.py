@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from ravla.serving.access import Limits
 from ravla.serving.client import RemotePolicy
 from ravla.serving.control import Report, Robot, drive
 from ravla.serving.errors import HaltError, MessageError, ServerError
@@ -10,7 +11,7 @@ from ravla.serving.executor import Executor
 from ravla.serving.recorder import Recorder
 from ravla.serving.reply import Reply
 
-_LAZY = {"Limits": "server", "LocalPolicy": "local", "Server": "server"}
+_LAZY = {"LocalPolicy": "local", "Server": "server"}
 __all__ = [
     "Executor",
     "HaltError",

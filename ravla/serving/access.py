@@ -1,15 +1,29 @@
-"""Who may connect to a server."""
+"""Who may connect to a server, and how much of it they may use."""
 
 import hmac
 import re
+from dataclasses import dataclass
 from http import HTTPStatus
 from ipaddress import ip_address
 
 from websockets.datastructures import Headers
 
 from ravla.errors import ConfigError
+from ravla.serving import wire
 
 KEY_VARIABLE = "RAVLA_API_KEY"
+
+
+@dataclass(frozen=True)
+class Limits:
+    message_bytes: int = wire.MAX_BYTES
+    connections: int = 32
+    patience_s: float = 20.0  # to finish a handshake or a message, to take a reply, and to answer a ping
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not value > 0:
+                raise ConfigError(f"The limit {name} is {value}; expected a number above 0.")
 
 
 def check_exposure(host: str, api_key: str | None) -> None:

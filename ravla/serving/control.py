@@ -86,5 +86,5 @@ def drive(
         except KeyboardInterrupt:
             return Report("stopped", steps, clock.missed)
         finally:
-            if steps and not dry_run:
+            if not dry_run:
                 robot.stop()

@@ -15,9 +15,8 @@ from ravla.buffer.stored import EpisodeRemovedError
 from ravla.buffer.tasks import LISTED, same_wording
 from ravla.errors import ConfigError, InstructionError
 from ravla.policy import Output, Policy, checks
-from ravla.serving.reply import Images, Reply
+from ravla.serving.reply import SILENCE_S, Images, Reply
 
-SILENCE_S = 5.0
 RETRIES = 8  # each follows a removal during one call
 NEARER = 4.0  # an arm was put back at the start if it is this many times nearer to it than it should be
 LEAST_STEPS = 2.0  # and should be at least this many of its fastest steps away

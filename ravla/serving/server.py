@@ -9,37 +9,25 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, Self
 
 from websockets import CloseCode, ConnectionClosed, Request, Response, State
 from websockets.asyncio.server import ServerConnection, serve
 
-from ravla.errors import ConfigError, RavlaError
+from ravla.errors import RavlaError
 from ravla.policy import Policy
 from ravla.serving import wire
-from ravla.serving.access import check_exposure, refusal
+from ravla.serving.access import Limits, check_exposure, refusal
 from ravla.serving.errors import MessageError, ServerError
-from ravla.serving.local import SILENCE_S, LocalPolicy
+from ravla.serving.local import LocalPolicy
 from ravla.serving.presets import find_preset
+from ravla.serving.reply import SILENCE_S
 
 MAX_REFUSAL = 4000  # characters
 log = logging.getLogger(__name__)
 _socket_log = logging.getLogger(f"{__name__}.sockets")
 _socket_log.setLevel(logging.WARNING)  # below this, websockets logs every health check
-
-
-@dataclass(frozen=True)
-class Limits:
-    message_bytes: int = wire.MAX_BYTES
-    connections: int = 32
-    patience_s: float = 20.0  # to finish a handshake or a message, to take a reply, and to answer a ping
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not value > 0:
-                raise ConfigError(f"The limit {name} is {value}; expected a number above 0.")
 
 
 class Server:

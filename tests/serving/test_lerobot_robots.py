@@ -10,12 +10,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from reacher import SPEC, Reacher, command_options, taught
+from reacher import SPEC, Reacher, command_options, demonstration, taught
 
 from ravla.cli import main
 from ravla.cli import serve as commands
+from ravla.data import write_lerobot
 from ravla.errors import RobotError
-from ravla.serving import keyboard
 from ravla.serving.lerobot import LeRobotArm, make_robot
 
 cameras = pytest.importorskip("lerobot.cameras")
@@ -101,6 +101,20 @@ def test_the_arm_does_the_task_and_halts_at_its_end(run, bus, serve, remote, cap
     assert bus.world.arrived and not bus.is_connected and capsys.readouterr().out.startswith("Done after")
 
 
+def test_from_a_recording_to_a_moving_arm(flags, bus, tmp_path):
+    shown = [demonstration(goal, spec=SO101) for goal in ((-0.6, 0.7), (-0.3, 0.7), (-0.6, 0.4))]
+    write_lerobot(
+        [replace(episode, robot=SO101.name, action_names=NAMES, state_names=NAMES) for episode in shown],
+        tmp_path / "recording",
+    )
+    model, buffer = command_options(tmp_path)[2:], f"{tmp_path}/arm"
+    index = ["index", f"{tmp_path}/recording", "-o", buffer, "robot.window=64"]
+    for command in (index, ["run", "--buffer", buffer, "--speed", "1", *flags]):
+        with pytest.raises(SystemExit, match="0"):
+            main([*command, *model])
+    assert bus.world.arrived
+
+
 def test_a_dry_run_moves_nothing(run, bus, capsys):
     assert run("--dry-run", "--max-seconds", "0.5") == 0
     assert not bus.world.sent and "Step 0 would send" in capsys.readouterr().err
@@ -116,7 +130,7 @@ def test_enter_stops_the_arm_which_holds_until_it_is_released(run, bus, monkeypa
     typing, terminal = pty.openpty()
     stack.callback(os.close, terminal)
     stack.callback(os.close, typing)
-    monkeypatch.setattr(keyboard, "Keyboard", partial(keyboard.Keyboard, terminal))
+    monkeypatch.setattr(commands, "Keyboard", partial(commands.Keyboard, terminal))
     bus.after_step, held = lambda: os.write(typing, b"\n\n"), []
 
     def release():

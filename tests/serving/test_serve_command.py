@@ -1,12 +1,15 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
-from reacher import Reacher, command_options
+from reacher import RIGHT, Reacher, command_options, demonstration, request, taught
 
+from ravla.buffer.buffer import RECHECK_S
 from ravla.cli import main
+from ravla.data import write_lerobot
 from ravla.serving import RemotePolicy, ServerError
 from ravla.serving.keyboard import Keyboard
 
@@ -25,6 +28,23 @@ def test_serve_answers_with_the_key_from_the_environment_and_ends_tidily(tmp_pat
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+def test_index_and_remove_change_what_a_running_server_does(serve, join, tmp_path):
+    _, buffer, *model = command_options(tmp_path)
+    write_lerobot([demonstration(RIGHT)], tmp_path / "correction")
+    client = join(serve(taught(buffer)))
+
+    def heads_right_after(*command):
+        with pytest.raises(SystemExit, match="0"):
+            main(list(command))
+        time.sleep(RECHECK_S)
+        reply = client.infer(request(Reacher(RIGHT)))
+        return reply["chunk"][-1, 0] > 0, reply["sources"][0]["episode"]
+
+    assert client.infer(request(Reacher(RIGHT)))["chunk"][-1, 0] < 0
+    right, added = heads_right_after("index", f"{tmp_path}/correction", "-o", buffer, *model)
+    assert right and not heads_right_after("remove", buffer, "--episode", added)[0]
 
 
 @pytest.mark.parametrize(
