@@ -38,7 +38,7 @@ class ComparerConfig:
     layers: int = 3
     steps: int = 2000
     batch: int = 48
-    lr: float = 1.5e-3
+    lr: float = 2e-3
 
 
 @dataclass

@@ -23,10 +23,20 @@ TOLERANCE = 0.1  # offset errors are counted in this share of the state's spread
 
 
 class Comparison(NamedTuple):
-    offset: Tensor  # (B, positions): add it to the demonstration's path; in units of the state's spread
-    log_error: Tensor  # (B,): the log of the error expected in the offset
-    same_task: Tensor  # (B,): the logit that both frames show the same kind of scene
-    slipped: Tensor  # (B,): the logit that the demonstration is moving an object which the robot has missed or lost
+    """Offsets are (B, positions), in units of the state's spread. The rest is (B,)."""
+
+    thing: Tensor  # the offset of the object that is handled
+    goal: Tensor  # the offset of the place where it ends up
+    carried: Tensor  # 0 to 1: how far the demonstration's path from here depends on the goal, and not the object
+    log_error: Tensor  # the log of the error expected in `offset`
+    log_goal_error: Tensor  # and in `goal`
+    same_task: Tensor  # the logit that both frames show the same kind of scene
+    slipped: Tensor  # the logit that the demonstration is moving an object which the robot has missed or lost
+
+    @property
+    def offset(self) -> Tensor:
+        """What to add to the demonstration's path."""
+        return torch.lerp(self.thing, self.goal, self.carried[:, None])
 
 
 def describe(state: np.ndarray, shown: np.ndarray, segment: int, motion: Motion, spec: RobotSpec) -> np.ndarray:
@@ -132,7 +142,7 @@ class Comparer(nn.Module):
         # Each head also looks around a point of the image, which it learns to put where the demonstration is heading.
         self.queries = nn.ModuleList(nn.Linear(width, read + shape.cameras * HEADS * 3) for _ in range(config.layers))
         self.updates = nn.ModuleList(_mlp(read + width, width, width) for _ in range(config.layers))
-        self.head = _mlp(width, width, 2 * len(self.positions) + 3)
+        self.head = _mlp(width, width, 4 * len(self.positions) + 5)
 
     def forward(self, now: Sight, then: Sight, numbers: Tensor) -> Comparison:
         summary = self.numbers(numbers).float()
@@ -151,14 +161,15 @@ class Comparer(nn.Module):
         with torch.autocast(numbers.device.type, enabled=False):
             out = self.head(F.layer_norm(summary, summary.shape[-1:]))
         # A camera on the hand sees the offset less the hand's own displacement, which is known exactly.
-        seen, share = out[:, 3:].chunk(2, 1)
-        return Comparison(seen + share.sigmoid() * numbers[:, self.positions], *out[:, :3].T)
+        seen, share = out[:, 5:].view(batch, 2, 2, -1).unbind(1)
+        thing, goal = (seen + share.sigmoid() * numbers[:, None, self.positions]).unbind(1)
+        return Comparison(thing, goal, out[:, 0].sigmoid(), *out[:, 1:5].T)
 
 
-def offset_loss(comparison: Comparison, target: Tensor) -> tuple[Tensor, Tensor]:
+def offset_loss(offset: Tensor, target: Tensor, log_error: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Each sample's loss and error. The loss flattens for large errors, since some offsets cannot be seen at all."""
-    error = (comparison.offset - target).square().sum(1).add(1e-6).sqrt()
-    calibration = error.detach() / comparison.log_error.exp() + comparison.log_error
+    error = (offset - target).square().sum(1).add(1e-6).sqrt()
+    calibration = 0.0 if log_error is None else error.detach() / log_error.exp() + log_error
     return (error / TOLERANCE).log1p() + 0.1 * calibration, error.detach()
 
 

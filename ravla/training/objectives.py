@@ -96,7 +96,8 @@ class ComparerObjective(Objective):
             shown[row] = partner, int(rng.integers(aligned, partner.episode.segments))
         pairs = list(zip(queries, shown, strict=True))
         slipped = self.tensor([item.slipped(i, partner, j, motion) for (item, i), (partner, j) in pairs])
-        offsets = self.tensor([item.offset(i, partner, j, motion) for (item, i), (partner, j) in pairs])
+        offsets = [item.offsets(i, partner, j, motion) for (item, i), (partner, j) in pairs]
+        thing, goal, carried = map(self.tensor, zip(*offsets, strict=True))
         numbers = [describe(item.state(i), other.episode.states, j, motion, spec) for (item, i), (other, j) in pairs]
         # A stranger keeps the query's state, so that only the images can give it away.
         same = np.ones(len(queries))
@@ -106,19 +107,23 @@ class ComparerObjective(Objective):
                 gaps = (stranger.episode.states[:: spec.stride] - queries[row][0].state(queries[row][1])) ** 2
                 queries[row], same[row] = (stranger, int((gaps / motion.state_scale**2).sum(1).argmin())), 0
         comparison = self.model.comparer(self.see(queries), self.see(shown), self.tensor(numbers))
-        target, known = offsets / self.tensor(motion.state_scale[list(spec.positions)]), self.tensor(same).bool()
-        losses, errors = offset_loss(comparison, target)
+        scale, known = self.tensor(motion.state_scale[list(spec.positions)]), self.tensor(same).bool()
+        thing, goal = thing / scale, goal / scale
+        target = torch.lerp(thing, goal, carried[:, None])
+        losses, errors = offset_loss(comparison.offset, target, comparison.log_error)
+        goal_losses, goal_errors = offset_loss(comparison.goal, goal, comparison.log_goal_error)
+        losses = losses + offset_loss(comparison.thing, thing)[0] / 2 + (comparison.carried - carried).abs()
         scene = F.binary_cross_entropy_with_logits(comparison.same_task, known.float())
         slip = F.binary_cross_entropy_with_logits(comparison.slipped[known], slipped[known])
         followed = known & (slipped == 0)
         return {
-            "loss": losses[followed].mean() + 0.3 * (scene + slip),
+            "loss": losses[followed].mean() + goal_losses[known].mean() + 0.5 * (scene + slip),
             "error": errors[followed].mean(),
             "median_error": errors[followed].median(),
+            "goal_error": goal_errors[known].mean(),
             "unaimed_error": target[followed].norm(dim=1).mean(),
             "scene": scene.detach(),
             "slip": slip.detach(),
-            "slips": slipped.mean(),
         }
 
 

@@ -66,19 +66,20 @@ class Item:
         reach = 3 * (states[:, spec.positions] - thing)
         return np.hstack([done / 2, reach, 4 * left / max(left[0, 0], MOVED), states[:, spec.grippers]])
 
-    def offset(self, segment: int, partner: "Item", theirs: int, motion: Motion) -> np.ndarray:
-        """How far the partner's path from its segment `theirs` on must be shifted to suit this scene now."""
+    def offsets(self, segment: int, partner: "Item", theirs: int, motion: Motion) -> tuple[np.ndarray, np.ndarray, float]:
+        """The `thing`, `goal` and `carried` of a comparison with the partner's segment `theirs`."""
         spec = self.episode.spec
         if not (self.located and partner.located):  # compare where the two robots were a window later
             later = min(segment + spec.window // spec.stride, self.episode.segments - 1)
-            return (self.state(later) - partner.state(int(self.partners[partner][later].mean())))[list(spec.positions)]
+            soon = self.state(later) - partner.state(int(self.partners[partner][later].mean()))
+            end = self.episode.states[-1] - partner.episode.states[-1]
+            return soon[list(spec.positions)], end[list(spec.positions)], 0.0
         ours, shown = self.episode.labels, partner.episode.labels
         carried = 0.0
         if partner.has_moved(theirs, motion):
             steps = np.linalg.norm(np.diff(shown["object"][theirs:], axis=0), axis=1)
             carried = steps[:CARRY_AHEAD].sum() / steps.sum() if steps.sum() > 0 else 1.0
-        object_offset, goal_offset = (ours[name][segment] - shown[name][theirs] for name in ("object", "goal"))
-        return (1 - carried) * object_offset + carried * goal_offset
+        return ours["object"][segment] - shown["object"][theirs], ours["goal"][segment] - shown["goal"][theirs], carried
 
     def has_moved(self, segment: int, motion: Motion) -> bool:
         """Whether the object has left its place. It may settle in the first segments."""
