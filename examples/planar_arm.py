@@ -37,7 +37,7 @@ def angles_for(point: np.ndarray) -> np.ndarray:
 
 
 class PlanarArm(gym.Env):
-    metadata = {"render_fps": 20, "robot": "planar-arm", "max_steps": 150}  # noqa: RUF012  Gymnasium's convention
+    metadata = {"render_fps": 20, "robot": "planar-arm", "max_steps": 120}  # noqa: RUF012  Gymnasium's convention
 
     def __init__(self) -> None:
         self.action_space = gym.spaces.Box(np.float32([-np.pi, 0, 0]), np.float32([np.pi, np.pi, 1]))

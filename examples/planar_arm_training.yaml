@@ -1,4 +1,4 @@
 # Shorter than the default, as there is one simple task.
-retriever: {steps: 100}
-comparer: {steps: 600}
-expert: {steps: 300}
+retriever: {steps: 200}
+comparer: {steps: 1200}
+expert: {steps: 200}

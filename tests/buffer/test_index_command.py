@@ -214,6 +214,11 @@ def test_inspecting_and_removing_load_no_torch(recording, indexed):
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
+def test_indexing_needs_no_faiss(ravla, recording, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    assert ravla("index", recording, "-o", tmp_path, *TINY).status == 0
+
+
 @pytest.mark.skipif(not DATA.is_dir(), reason="the real recordings in ../shared/data are absent")
 @pytest.mark.parametrize(
     ("name", "options", "actions"),

@@ -88,7 +88,11 @@ def test_videos_use_the_encoding_that_browsers_play(tmp_path):
             video.add(image[1:, 1:])
     with av.open(str(video.path)) as container:
         stream = container.streams.video[0]
-        assert (stream.codec_context.name, stream.format.name, stream.average_rate) == ("h264", "yuv420p", 12.5)
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt, stream.average_rate) == (
+            "h264",
+            "yuv420p",
+            12.5,
+        )
         assert [(frame.height, frame.width) for frame in container.decode(stream)] == [(16, 24)] * 5
 
 
