@@ -2,12 +2,15 @@
 
 A *variant* is one task in one random look: recoloured, with random shapes on the object, at the goal and on the table.
 Each variant has clean demonstrations, and disturbed rollouts whose chunks are relabelled by the scripted expert.
+Some rollouts go *astray*, to a wrong goal. Without them the hand's position gives the goal away, and a policy that
+has learned this believes the goal to be wherever it happens to go.
 """
 
 import io
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +23,21 @@ from ravla.sim.metaworld import MetaWorld
 from ravla.sim.metaworld_tasks import TRAIN
 
 SPEC = RobotSpec.load("metaworld")
-DEMONSTRATIONS, ROLLOUTS = 2, 2
+DEMONSTRATIONS, ROLLOUTS, ASTRAY = 2, 2, 2
 FIRST_SEED = 100_000  # far from the seeds of the benchmark's demonstrations and trials
 # Tasks that move a loose object to a goal teach the most, and get twice the variants.
 LOOSE = [
     *("assembly", "basketball", "coffee-pull", "coffee-push", "hammer", "pick-place-wall", "pick-out-of-hole"),
     *("pick-place", "peg-insert-side", "push", "push-wall", "push-back", "sweep", "stick-pull", "pick-place"),
 ]
+# These tasks' experts steer by the goal's coordinates, and so can be sent to a wrong place.
+STEERED = {
+    f"{task}-v3"
+    for task in (
+        *("assembly", "basketball", "coffee-pull", "coffee-push", "peg-insert-side", "pick-out-of-hole", "pick-place"),
+        *("pick-place-wall", "push", "push-back", "push-wall", "reach", "reach-wall", "soccer", "stick-pull"),
+    )
+}
 ROUND = [*TRAIN, *(f"{task}-v3" for task in LOOSE)]
 
 
@@ -139,20 +150,24 @@ class Variant(MetaWorld):
         self.full_state, env._prev_obs, env.curr_path_length = saved
         return np.stack(chunk)
 
-    def misled_action(self, error: np.ndarray) -> np.ndarray:
-        """The action of an expert that misjudges where everything is by `error`."""
+    def misled_action(self, error: np.ndarray, goal_error: np.ndarray) -> np.ndarray:
+        """The action of an expert that misjudges where everything is by `error`, and the goal by `goal_error` more."""
         true_state = self.full_state
-        self.full_state = np.concatenate([true_state[:3] - error, true_state[3:]])
+        self.full_state = true_state.copy()
+        self.full_state[:3] -= error
+        self.full_state[-3:] += goal_error
         action = self.expert_action()
         self.full_state = true_state
         return action
 
-    def solve(self, seed: int) -> int | None:
-        """The steps that the scripted expert takes from this start, if it succeeds."""
-        self.reset(seed)
-        return next((step + 1 for step in range(200) if self.step(self.expert_action())[0]), None)
+    def solvable(self, first: int) -> Iterator[tuple[int, int]]:
+        """Seeds from which the scripted expert succeeds, each with a limit of steps somewhat above its own."""
+        for seed in range(first, first + 99):
+            self.reset(seed)
+            if steps := next((step + 1 for step in range(200) if self.step(self.expert_action())[0]), None):
+                yield seed, int(1.25 * steps) + 4
 
-    def episode(self, seed: int, steps: int, variant: str, disturbed: bool) -> Episode:
+    def episode(self, seed: int, steps: int, variant: str, disturbed: bool, astray: bool) -> Episode:
         rng = self.rng
         self.reset(seed)
         frames: list[dict[str, np.ndarray]] = []
@@ -160,6 +175,8 @@ class Variant(MetaWorld):
         states, actions = [], []
         error, shake = np.zeros(3), np.zeros(3)
         error_size, shake_size = rng.choice([0.015, 0.03, 0.06]), rng.choice([0.05, 0.15, 0.3])
+        goal_error = rng.normal(0, [0.09, 0.06, 0.07]) if astray else np.zeros(3)
+        error_size, goal_error[2] = (0.01, max(goal_error[2], 0.02 - self.goal[2])) if astray else (error_size, 0)
         quality = 0 if disturbed or rng.random() < 0.5 else int(rng.integers(75, 96))
         for step in range(steps):
             if step % SPEC.stride == 0:
@@ -173,7 +190,7 @@ class Variant(MetaWorld):
                 if step == 0 or rng.random() < 0.04:
                     error = rng.normal(0, error_size, 3) * [1, 1, 0.4] * (rng.random() < 0.65)
                 shake = 0.9 * shake + rng.normal(0, 0.44 * shake_size, 3)
-            actions.append((self.misled_action(error) + np.append(shake, 0)).clip(-1, 1))
+            actions.append((self.misled_action(error, goal_error) + np.append(shake, 0)).clip(-1, 1))
             if self.step(actions[-1])[0] and step > 0:
                 break
         # A buffer reads only the frames that start a segment, so no others were rendered.
@@ -198,12 +215,12 @@ def as_video(frame: np.ndarray, quality: int) -> np.ndarray:
 
 def variant_episodes(task: str, number: int, plain: bool) -> Iterator[Episode]:
     with closing(Variant(task, np.random.default_rng(number), plain)) as scene:
-        starts = (
-            (seed, scene.solve(seed)) for seed in range(FIRST_SEED + 100 * number, FIRST_SEED + 100 * number + 99)
-        )
-        solved = ((seed, steps) for seed, steps in starts if steps)
-        for index, (seed, steps) in zip(range(DEMONSTRATIONS + ROLLOUTS), solved, strict=False):
-            yield scene.episode(seed, int(1.25 * steps) + 4, str(number), disturbed=index >= DEMONSTRATIONS)
+        first = FIRST_SEED + 100 * number
+        for index, (seed, steps) in enumerate(islice(scene.solvable(first), DEMONSTRATIONS + ROLLOUTS)):
+            yield scene.episode(seed, steps, str(number), disturbed=index >= DEMONSTRATIONS, astray=False)
+        scene.rng = np.random.default_rng([number, 1])
+        for seed, steps in islice(scene.solvable(first + 50), ASTRAY if task in STEERED else 0):
+            yield scene.episode(seed, steps, str(number), disturbed=True, astray=True)
 
 
 def add_variant(buffer: Path, number: int) -> None:

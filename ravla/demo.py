@@ -39,7 +39,9 @@ def run_demo(env: str, folder: Path, trials: int) -> Demo:
     with closing(make_simulator(env)) as simulator:
         _claim(folder, env)
         if not recording.exists():
-            write_lerobot(track(islice(demonstrations(simulator), DEMONSTRATIONS), "Recording", DEMONSTRATIONS), recording)
+            write_lerobot(
+                track(islice(demonstrations(simulator), DEMONSTRATIONS), "Recording", DEMONSTRATIONS), recording
+            )
         policy, started = Policy.load(buffer=buffer), time.perf_counter()
         policy.teach(recording)
         teaching_s = time.perf_counter() - started

@@ -1,6 +1,8 @@
 """The interface of a frozen encoder, and the compact form in which its output is cached and used."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +41,21 @@ def _quantise(tokens: Tensor) -> Tensor:
     return F.layer_norm(tokens.float(), tokens.shape[-1:]).mul_(CODE_SCALE).round_().clamp_(-127, 127).to(torch.int8)
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
 class Pretrained(NamedTuple):
     """A model on the Hugging Face hub."""
 
@@ -64,7 +81,8 @@ class Pretrained(NamedTuple):
     def model(self, device: torch.device, dtype: torch.dtype) -> Any:
         from transformers import AutoModel
 
-        model, report = self.load(AutoModel, dtype=dtype, output_loading_info=True)
+        with _quietly():  # the report would list the unused classifier; what matters is checked here
+            model, report = self.load(AutoModel, dtype=dtype, output_loading_info=True)
         if report["missing_keys"]:
             raise CheckpointError(f"{self.name} lacks the weights {sorted(report['missing_keys'])}; download it again.")
         return model.to(device).eval().requires_grad_(False)

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
 
 from ravla.episode import MAX_INSTRUCTION
 from ravla.errors import InstructionError
 
-SIMILAR = 0.6  # the least cosine between sentence embeddings at which a rewording is accepted
+SIMILAR = 0.7  # the least cosine between sentence embeddings at which a rewording is accepted
 AHEAD = 0.03  # and its least lead over the next task
 LISTED = 12
 # Sentence embeddings put opposites close together. The words of one group exclude each other; "/" joins synonyms.
@@ -24,7 +27,10 @@ CONTRASTS = [
     "large/big small",
     "1/first 2/second 3/third 4/fourth",
 ]
-NEGATIONS = {"not", "don't", "dont", "never"}
+# And they keep apart some words that are the same to a robot.
+SYNONYMS = {"cube": "block", "brick": "block", "place": "put", "set": "put", "shut": "close", "raise": "lift"}
+NEGATIONS = {"not", "don't", "dont", "never", "undo", "release", "disengage"}
+ARTICLES = {"the", "a", "an", "that", "this"}
 
 
 def words(text: str) -> list[str]:
@@ -49,16 +55,33 @@ def resolve(instruction: str, tasks: Sequence[str]) -> list[str]:
         raise _unknown(f"Got the instruction {instruction!r:.80}; expected text", tasks)
     if same := same_wording(instruction, tasks):
         return same
-    from ravla.backbones.text import embed_text  # loads torch
-
-    asked = embed_text(instruction)
+    asked = _meaning(instruction)
     distinct = {tuple(words(task)): task for task in tasks if not contradicts(instruction, task)}
-    ranked = sorted(((float(asked @ embed_text(task)), task) for task in distinct.values()), reverse=True)
-    if not ranked or ranked[0][0] < SIMILAR:
+    ranked = sorted(((float(asked @ _meaning(task)), task) for task in distinct.values()), reverse=True)
+    if not ranked or ranked[0][0] < SIMILAR or other_thing(instruction, ranked[0][1]):
         raise _unknown(f"No demonstration shows {instruction!r}", tasks)
     if len(ranked) > 1 and ranked[0][0] - ranked[1][0] < AHEAD:
         raise _unknown(f"{instruction!r} could mean {ranked[0][1]!r} or {ranked[1][1]!r}", tasks)
     return same_wording(ranked[0][1], tasks)
+
+
+def _meaning(text: str) -> np.ndarray:
+    from ravla.backbones.text import embed_text  # loads torch
+
+    return embed_text(" ".join(_plain_words(text))).numpy()
+
+
+def _plain_words(text: str) -> list[str]:
+    return [SYNONYMS.get(word, word) for word in words(text)]
+
+
+def other_thing(first: str, second: str) -> bool:
+    """Whether each instruction names a thing that the other does not, as "the window" and "the door" do."""
+    ours, theirs = _plain_words(first), _plain_words(second)
+    return all(
+        any(article in ARTICLES and thing not in b for article, thing in pairwise(a))
+        for a, b in ((ours, theirs), (theirs, ours))
+    )
 
 
 def contradicts(first: str, second: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import cycle
 
 from ravla.errors import RobotError
 from ravla.policy import Output, Policy
@@ -42,7 +43,7 @@ def run_trial(
         output = session.act(seen.images, seen.state, seen.instruction)
         if watch:
             watch(seen, output)
-        for action in output.actions:
+        for action in cycle(output.actions) if output.done else output.actions:  # holding still needs no more looks
             success, ended = simulator.step(action)
             steps += 1
             if success or ended or steps >= simulator.max_steps:

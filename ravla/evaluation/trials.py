@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from ravla.buffer.store import Store
 from ravla.checkpoint import BUNDLED, WEIGHTS
 from ravla.errors import ConfigError
 from ravla.evaluation.film import Film
@@ -32,6 +33,7 @@ class Setup:
     overrides: tuple[str, ...] = ()
 
     def policy(self) -> Policy:
+        Store(self.buffer, create=False)  # a mistyped path is not a new buffer
         return Policy.load(self.checkpoint, self.buffer, method=self.method, overrides=self.overrides)
 
     def fingerprint(self, policy: Policy) -> str:

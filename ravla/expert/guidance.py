@@ -17,6 +17,22 @@ SEARCH = 1.0  # strides on either side of the expected step
 PLACE, GRIP, PACE = 0.12, 0.35, 0.5  # equally bad: these shares of the arm's and a gripper's spread, and of a stride
 
 
+LATE, POWER, SURE = 0.0, 3, 2
+
+
+@dataclass
+class GoalMemory:
+    """The goal's offset from one demonstration, averaged over an episode's looks."""
+
+    total: np.ndarray | float = 0.0
+    weight: float = 0.0
+
+    def update(self, offset: np.ndarray, doubt: float, carried: float) -> np.ndarray:
+        weight = doubt**-POWER * (LATE + np.exp(-carried / 0.05)) + 1e-9
+        self.total, self.weight = self.total + weight * offset, self.weight + weight
+        return self.total / self.weight
+
+
 @dataclass
 class Match:
     """A place in a demonstration, and how the present scene differs from it."""
@@ -77,11 +93,15 @@ def compare(
     places: Sequence[tuple[Trajectory, int]],
     motion: Motion,
     spec: RobotSpec,
+    memories: Sequence[GoalMemory] = (),
 ) -> list[Match]:
     """One settled match for each row: the observation (`now`, `states`) against a demonstration's step and frame."""
     rows = list(zip(states, places, strict=True))
     numbers = [describe(state, d.states, segment_at(d, step, spec), motion, spec) for state, (d, step) in rows]
     found = comparer(now, then, torch.tensor(np.stack(numbers), device=now.patches.device))
+    for row, memory in enumerate(memories):
+        seen = found.goal[row].cpu().numpy(), float(found.log_goal_error[row].exp()), float(found.carried[row])
+        found.goal[row] = torch.from_numpy(memory.update(*seen))
     offsets = found.offset.cpu().numpy() * motion.state_scale[list(spec.positions)]
     beliefs = torch.stack([found.log_error.exp(), found.same_task.sigmoid(), found.slipped.sigmoid()], 1).tolist()
     matches = [Match(*place, offsets[row], *beliefs[row]) for row, place in enumerate(places)]
@@ -95,6 +115,12 @@ def aimed_chunk(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec
     error = gaps(match, np.array([match.step]), state, spec)[0, spec.positions]
     chunk = chunk_at(match.shown.actions, match.step, spec.window)
     return motion.clip(motion.re_aim(chunk, match.offset, error, spec), spec)
+
+
+def weights(matches: Sequence[Match]) -> np.ndarray:
+    """Shares that add up to 1, larger for surer offsets."""
+    sureness = np.array([match.doubt for match in matches]) ** -SURE
+    return sureness / sureness.sum()
 
 
 def guide(
@@ -114,7 +140,7 @@ def guide(
         return (chunk - motion.action_mean) / motion.action_scale
 
     aimed = stacked([normalised(aimed_chunk(match, state, motion, spec)) for match, state in rows])
-    weights = stacked([np.full((1, 1), match.doubt**-2) for match in matches])
+    shares = stacked([share for row in range(0, len(rows), count) for share in weights(matches[row : row + count])])
     gap = stacked([gaps(match, np.array([match.step]), state, spec)[0] / motion.state_scale for match, state in rows])
     shown = stacked([normalised(chunk_at(match.shown.actions, match.step, spec.window)) for match in matches])
-    return (aimed * weights).sum(1) / weights.sum(1), Context(then, gap, shown)
+    return (aimed * shares[..., None, None]).sum(1), Context(then, gap, shown)

@@ -45,10 +45,14 @@ class Motion:
             gain, bias = _fit_absolute(states, actions)
         else:
             gain, bias = _fit_delta(episodes, spec), np.zeros(spec.action_dim)
+        limits = np.stack([actions.min(0), actions.max(0)])
+        if spec.actions == "delta":  # an arm that can go one way can go the other, or stop
+            arm = ~np.isin(np.arange(spec.action_dim), spec.gripper_actions)
+            limits[:, arm] = np.outer([-1, 1], np.abs(limits).max(0))[:, arm]
         values = (
             *(states.mean(0), _scale(states, spec.grippers), np.stack([states.min(0), states.max(0)])),
             np.max([np.abs(np.diff(episode.states, axis=0)).max(0) for episode in episodes], axis=0),
-            *(actions.mean(0), _scale(actions, spec.gripper_actions), np.stack([actions.min(0), actions.max(0)])),
+            *(actions.mean(0), _scale(actions, spec.gripper_actions), limits),
             np.max([np.abs(np.diff(episode.actions, axis=0)).max(0) for episode in episodes], axis=0),
             *(gain, bias, np.abs(actions - states @ gain.T - bias).max(0)),
         )
@@ -75,10 +79,8 @@ class Motion:
     def clip(self, chunk: np.ndarray, spec: RobotSpec) -> np.ndarray:
         """Deltas no larger, and gripper commands no wider, than were demonstrated. Targets may lie a little outside."""
         low, high = self.action_range
-        reach = np.maximum(-low, high)
-        wide = (low - (high - low) / 2, high + (high - low) / 2) if spec.actions == "absolute" else (-reach, reach)
-        gripper = np.isin(np.arange(spec.action_dim), spec.gripper_actions)
-        return chunk.clip(np.where(gripper, low, wide[0]), np.where(gripper, high, wide[1]))
+        target = (spec.actions == "absolute") & ~np.isin(np.arange(spec.action_dim), spec.gripper_actions)
+        return chunk.clip(low - target * (high - low) / 2, high + target * (high - low) / 2)
 
     def limit(self, chunk: np.ndarray, state: np.ndarray, spec: RobotSpec) -> np.ndarray:
         """`clip`; and absolute targets start from the measured state and move no faster than was demonstrated."""

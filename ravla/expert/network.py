@@ -1,6 +1,6 @@
 """The action expert: a Transformer over the chunk, each of whose layers attends to one retrieved segment."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -99,7 +99,8 @@ class Expert(nn.Module):
         if segments is not None:
             ranks = layer_ranks(segments.shape[1], len(self.layers))
             sources = [torch.cat([present, segments[:, rank]], 1) for rank in ranks]
-        memories = [layer.cross.remember(_norm(source)) for layer, source in zip(self.layers, sources, strict=True)]
+        layers = cast(list[Layer], self.layers)
+        memories = [layer.cross.remember(_norm(source)) for layer, source in zip(layers, sources, strict=True)]
         mask = None if visible is None else visible[:, None, None]
 
         def velocity(chunk: Tensor, times: Tensor) -> Tensor:

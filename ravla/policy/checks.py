@@ -12,7 +12,7 @@ from ravla.buffer.stored import EpisodeRemovedError
 from ravla.errors import ObservationError
 from ravla.expert.motion import Motion, far_outside
 
-FAR_BETTER = 0.5  # an altered frame is reported if it leaves less than this share of the difference
+FAR_BETTER = 0.4  # an altered frame is reported if it leaves less than this share of the difference
 UNFAMILIAR = 4.0  # confidence is one half at this many times the usual distance between demonstrations
 ALTERATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "turned by 180°": lambda frame: frame[::-1, ::-1],
@@ -31,8 +31,8 @@ def require_demonstrated(state: np.ndarray, task: Task, motion: Motion) -> None:
     known = np.stack([ranges.min(0), ranges.max(0)])
     if (i := far_outside(state[None], known)) is not None:
         raise ObservationError(
-            f"{task.episodes[0].spec.state_name(i)} is {state[i]:.4g}, far outside the demonstrated {known[0, i]:.4g} to "
-            f"{known[1, i]:.4g} (the live state spans {state.min():.4g} to {state.max():.4g}). "
+            f"{task.episodes[0].spec.state_name(i)} is {state[i]:.4g}, far outside the demonstrated "
+            f"{known[0, i]:.4g} to {known[1, i]:.4g} (the live state spans {state.min():.4g} to {state.max():.4g}). "
             "Check its units and the order of its values."
         )
 

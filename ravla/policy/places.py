@@ -12,6 +12,8 @@ SHORTLIST = 256  # nearest segments, whose demonstrations are considered
 SIMILARITY = 0.1  # a cosine lower by this counts as much as a state that fits e times worse
 LATE = 1.0  # and as much as joining a demonstration at its end: where all else is equal, start early
 JUMP = 3.0  # a state that moves this many times faster than any demonstration was put there by someone
+NEARER = 4.0  # an arm was put back at the start if it is this many times nearer to it than it should be
+LEAST_STEPS = 2.0  # and should be at least this many of its fastest steps away
 
 
 def find_places(task: Task, key: np.ndarray, state: np.ndarray, motion: Motion, count: int) -> list[Place]:
@@ -31,3 +33,19 @@ def jumped(before: np.ndarray, now: np.ndarray, steps: int, task: Task, motion: 
     scale = motion.state_scale[list(spec.positions)]
     fastest = np.linalg.norm(np.maximum(task.motion.state_step, motion.state_step)[list(spec.positions)] / scale)
     return bool(np.linalg.norm((now - before)[list(spec.positions)] / scale) > JUMP * fastest * max(steps, 1))
+
+
+def back_at_start(before: np.ndarray, now: np.ndarray, steps: int, task: Task, followed: Place) -> bool:
+    """Whether the arm has suddenly come to where demonstrations begin, though the one it follows does not lead there.
+
+    This catches the reset after a task that ends close to its start, which is too small a move to count as a jump.
+    """
+    episode, step = followed
+    positions = list(episode.spec.positions)
+    scale = task.motion.state_scale[positions]
+    ahead = episode.states[min(step, len(episode) - 1) : step + steps + episode.spec.stride + 1]
+    starts = np.stack([other.states[0, positions] for other in task.episodes])
+    gaps = (np.vstack([now, before, ahead])[:, None, positions] - starts) / scale
+    distances = np.linalg.norm(gaps, axis=2).min(1)
+    fastest = float(np.linalg.norm(task.motion.state_step[positions] / scale))
+    return bool(distances[1:].min() > max(NEARER * distances[0], LEAST_STEPS * fastest))

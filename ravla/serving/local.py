@@ -9,17 +9,12 @@ from dataclasses import asdict
 
 import numpy as np
 
-from ravla.buffer.buffer import Source, Task
-from ravla.buffer.observation import live_state
+from ravla.buffer.buffer import Task
 from ravla.buffer.stored import EpisodeRemovedError
 from ravla.buffer.tasks import LISTED, same_wording
 from ravla.errors import ConfigError, InstructionError
-from ravla.policy import Output, Policy, checks
+from ravla.policy import Policy, checks
 from ravla.serving.reply import SILENCE_S, Images, Reply
-
-RETRIES = 8  # each follows a removal during one call
-NEARER = 4.0  # an arm was put back at the start if it is this many times nearer to it than it should be
-LEAST_STEPS = 2.0  # and should be at least this many of its fastest steps away
 
 
 class LocalPolicy:
@@ -30,7 +25,7 @@ class LocalPolicy:
         self.buffer, self.spec = policy.buffer, policy.buffer.spec
         self.instruction, self.silence_s = instruction, silence_s
         self._policy, self._session = policy, policy.session()
-        self._last: tuple[float, Task, np.ndarray, list[Source]] | None = None
+        self._last: tuple[float, Task] | None = None
 
     def reset(self) -> None:
         """Begin a new episode."""
@@ -51,12 +46,12 @@ class LocalPolicy:
         """See `ravla.policy.Session.act`. With no instruction: the one given at the start, or else the only task."""
         if instruction is None:
             instruction = self.instruction or self._only_task()
-        task, state = self.buffer.task(instruction), live_state(state, self.spec)
-        if self._begins_afresh(task, state, self.spec.stride if executed is None else executed):
+        task = self.buffer.task(instruction)
+        if self._begins_afresh(task):
             self.reset()
         with _camera_warnings() as warnings:
-            out = self._act_despite_removals(images, state, instruction, executed)
-        self._last = time.monotonic(), task, state, out.sources
+            out = self._session.act(images, state, instruction, executed)
+        self._last = time.monotonic(), task
         motion = model.motion if (model := self.buffer.caches.encoder.checkpoint) else task.motion
         sources, max_step = [asdict(source) for source in out.sources], motion.action_step.tolist()
         return Reply(out.actions, out.chunk, sources, float(out.confidence), bool(out.done), max_step, warnings)
@@ -72,44 +67,13 @@ class LocalPolicy:
             )
         return tasks[0]
 
-    def _begins_afresh(self, task: Task, state: np.ndarray, executed: int) -> bool:
-        """Whether to find the place again, for a reason that a session cannot see for itself."""
+    def _begins_afresh(self, task: Task) -> bool:
+        """Whether to find the place again: after a silence, or for a new demonstration, which may be a correction of
+        this very situation."""
         if self._last is None:
             return False
-        then, old_task, old_state, sources = self._last
-        if time.monotonic() - then > self.silence_s:
-            return True
-        if task is not old_task and not task.keys.keys() <= old_task.keys.keys():
-            return True  # a new demonstration may be a correction of this very situation
-        return bool(sources) and _back_at_start(old_task, sources[0], old_state, state, executed)
-
-    def _act_despite_removals(
-        self, images: Images, state: np.ndarray, instruction: str, executed: int | None
-    ) -> Output:
-        for _ in range(RETRIES):
-            with suppress(EpisodeRemovedError):
-                return self._session.act(images, state, instruction, executed)
-            self.buffer.forget()
-            executed = 0  # the session has already moved on
-        return self._session.act(images, state, instruction, executed)
-
-
-def _back_at_start(task: Task, followed: Source, before: np.ndarray, now: np.ndarray, executed: int) -> bool:
-    """Whether the arm has suddenly come to where demonstrations begin, though the one it follows does not lead there.
-
-    This catches the reset after a task that ends close to its start, which is too small a move to count as a jump.
-    """
-    episode = next((episode for episode in task.episodes if episode.id == followed.episode), None)
-    if episode is None:
-        return False
-    positions = list(episode.spec.positions)
-    scale = task.motion.state_scale[positions]
-    starts = np.stack([other.states[0, positions] for other in task.episodes])
-    ahead = episode.states[followed.frame : followed.frame + executed + episode.spec.stride + 1]
-    gaps = (np.vstack([now, before, ahead])[:, None, positions] - starts) / scale
-    distances = np.linalg.norm(gaps, axis=2).min(1)
-    step = float(np.linalg.norm(task.motion.state_step[positions] / scale))
-    return bool(distances[1:].min() > max(NEARER * distances[0], LEAST_STEPS * step))
+        then, old = self._last
+        return time.monotonic() - then > self.silence_s or not (task is old or task.keys.keys() <= old.keys.keys())
 
 
 @contextmanager

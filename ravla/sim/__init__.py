@@ -34,7 +34,8 @@ def demonstrations(simulator: Simulator, seed: int = 0) -> Iterator[Episode]:
         if attempt - last_success > MAX_FAILURES:
             raise SimulatorError(f"The scripted expert failed {MAX_FAILURES} times in a row, up to seed {attempt}.")
         simulator.reset(attempt)
-        seen, actions = [], []
+        seen: list[Observation] = []
+        actions: list[np.ndarray] = []
         success = ended = False
         while not (success or ended) and len(actions) < simulator.max_steps:
             seen.append(simulator.observe())

@@ -45,7 +45,7 @@ class MetaWorld(Simulator):
         from metaworld.policies import ENV_POLICY_MAP
 
         self.instruction = INSTRUCTIONS[task]
-        self.script: Any = ENV_POLICY_MAP[task]()
+        self.script: Any = ENV_POLICY_MAP[task]()  # type: ignore[abstract]
         self.env: Any = ALL_V3_ENVIRONMENTS[task]()
         self.env._set_task_called = True
         self.env._freeze_rand_vec = False

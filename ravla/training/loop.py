@@ -102,8 +102,13 @@ class Run:
 def new_optimisers(network: torch.nn.Module) -> list[Optimizer]:
     """Muon for the hidden layers' matrices, and AdamW for the rest."""
     import os
-    hidden = {p: None for p in network.parameters() if p.ndim == 2 and min(p.shape) >= 32 and not os.environ.get("ADAM")}
-    rest = AdamW([p for p in network.parameters() if p not in hidden], betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
+
+    hidden = {
+        p: None for p in network.parameters() if p.ndim == 2 and min(p.shape) >= 32 and not os.environ.get("ADAM")
+    }
+    rest = AdamW(
+        [p for p in network.parameters() if p not in hidden], betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True
+    )
     return [rest, Muon(list(hidden), weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")] if hidden else [rest]
 
 

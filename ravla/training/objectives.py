@@ -15,6 +15,7 @@ from ravla.expert.guidance import Match, compare, guide
 from ravla.features import Sight, join
 from ravla.retrieval.retriever import alignment_loss
 from ravla.training.pairs import Item
+from ravla.training.targets import target
 
 Segment = tuple[Item, int]
 PAIRS_A_BATCH = 8  # for the retriever: few pairs of episodes, so that most negatives are other phases of a task
@@ -74,9 +75,9 @@ class RetrieverObjective(Objective):
                 anchors.append((item, int(segment)))
                 candidates.append((partner, int(rng.integers(low, high + 1))))
         aligned = self.tensor(np.array([[is_aligned(a, c) for c in candidates] for a in anchors])).bool()
-        keys = self.model.retriever(self.see(anchors + candidates)).chunk(2)
-        found = aligned.gather(1, (keys[0] @ keys[1].T).argmax(1, keepdim=True))
-        return {"loss": alignment_loss(*keys, aligned, self.settings.temperature), "found": found.float().mean()}
+        ours, theirs = self.model.retriever(self.see(anchors + candidates)).chunk(2)
+        found = aligned.gather(1, (ours @ theirs.T).argmax(1, keepdim=True))
+        return {"loss": alignment_loss(ours, theirs, aligned, self.settings.temperature), "found": found.float().mean()}
 
 
 def is_aligned(anchor: Segment, candidate: Segment) -> bool:
@@ -95,9 +96,8 @@ class ComparerObjective(Objective):
             partner, aligned = shown[row]
             shown[row] = partner, int(rng.integers(aligned, partner.episode.segments))
         pairs = list(zip(queries, shown, strict=True))
-        slipped = self.tensor([item.slipped(i, partner, j, motion) for (item, i), (partner, j) in pairs])
-        offsets = [item.offsets(i, partner, j, motion) for (item, i), (partner, j) in pairs]
-        thing, goal, carried = map(self.tensor, zip(*offsets, strict=True))
+        targets = [target(*query, *other, motion) for query, other in pairs]
+        thing, goal, carried, slipped = map(self.tensor, zip(*targets, strict=True))
         numbers = [describe(item.state(i), other.episode.states, j, motion, spec) for (item, i), (other, j) in pairs]
         # A stranger keeps the query's state, so that only the images can give it away.
         same = np.ones(len(queries))
@@ -109,8 +109,8 @@ class ComparerObjective(Objective):
         comparison = self.model.comparer(self.see(queries), self.see(shown), self.tensor(numbers))
         scale, known = self.tensor(motion.state_scale[list(spec.positions)]), self.tensor(same).bool()
         thing, goal = thing / scale, goal / scale
-        target = torch.lerp(thing, goal, carried[:, None])
-        losses, errors = offset_loss(comparison.offset, target, comparison.log_error)
+        offset = torch.lerp(thing, goal, carried[:, None])
+        losses, errors = offset_loss(comparison.offset, offset, comparison.log_error)
         goal_losses, goal_errors = offset_loss(comparison.goal, goal, comparison.log_goal_error)
         losses = losses + offset_loss(comparison.thing, thing)[0] / 2 + (comparison.carried - carried).abs()
         scene = F.binary_cross_entropy_with_logits(comparison.same_task, known.float())
@@ -121,7 +121,7 @@ class ComparerObjective(Objective):
             "error": errors[followed].mean(),
             "median_error": errors[followed].median(),
             "goal_error": goal_errors[known].mean(),
-            "unaimed_error": target[followed].norm(dim=1).mean(),
+            "unaimed_error": offset[followed].norm(dim=1).mean(),
             "scene": scene.detach(),
             "slip": slip.detach(),
         }
@@ -134,14 +134,14 @@ class ExpertObjective(Objective):
         model, settings, motion = self.model, self.settings, self.model.motion
         queries = [sampler.segment(rng) for _ in range(settings.batch)]
         states = np.stack([item.state(i) for item, i in queries])
-        target = self.tensor(
+        chunk = self.tensor(
             (np.stack([item.chunk(i) for item, i in queries]) - motion.action_mean) / motion.action_scale
         )
         sight = self.see(queries)
         present = model.expert.present(sight, self.tensor((states - motion.state_mean) / motion.state_scale))
-        noise, times = torch.randn_like(target), sample_times(len(target), target.device)
+        noise, times = torch.randn_like(chunk), sample_times(len(chunk), chunk.device)
         if not settings.context:
-            return {"loss": field_error(model.expert.field(present, None), noise, target, times).mean()}
+            return {"loss": field_error(model.expert.field(present, None), noise, chunk, times).mean()}
 
         count = int(rng.integers(1, min(model.config.policy.k, 2) + 1))
         shown = [segment for query in queries for segment in retrieve(rng, query, count, spread=0.4)]
@@ -151,19 +151,19 @@ class ExpertObjective(Objective):
         start, context = guide(matches, shown_sight, states, motion, model.spec)
         segments = model.expert.segments(context)
 
-        alone = torch.rand(len(target), device=target.device) < settings.context_dropout
+        alone = torch.rand(len(chunk), device=chunk.device) < settings.context_dropout
         noisy = torch.where(alone[:, None, None], noise, start + settings.start_noise * noise)
         visible = self._visible(present, segments, alone)
         # Both branches share the start, the noise and the times, so only the context can tell them apart.
-        relevant = field_error(model.expert.field(present, segments, visible), noisy, target, times)
-        irrelevant = field_error(model.expert.field(present, segments.roll(1, 0), visible), noisy, target, times)
+        relevant = field_error(model.expert.field(present, segments, visible), noisy, chunk, times)
+        irrelevant = field_error(model.expert.field(present, segments.roll(1, 0), visible), noisy, chunk, times)
         adherence = adherence_loss(relevant[~alone], irrelevant[~alone], settings.margin).nan_to_num()
         first = (times == 0) & ~alone
         return {
             "loss": relevant.mean() + settings.adherence * adherence,
             "adherence": adherence.detach(),
             "first_step_error": relevant[first].detach().mean(),
-            "start_error": (noisy - target)[first].square().mean(),
+            "start_error": (noisy - chunk)[first].square().mean(),
         }
 
     def _visible(self, present: Tensor, segments: Tensor, alone: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Who may retrieve from whom in training, at which segment, and with which offset between their scenes."""
+"""Who may retrieve from whom in training, and at which segment."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,8 +15,6 @@ from ravla.retrieval.alignment import align, behaviour
 
 PARTNERS = 6  # demonstrations that an episode is aligned with; in use, too, there are only a few
 MOVED = 0.1  # in units of the state's spread: an object that has gone this far is being moved
-SLIP = 0.35  # and one that is this far from its demonstrated place by the hand has been missed or lost
-CARRY_AHEAD = 6  # segments over which a moved object is steered from its own offset to the goal's
 
 
 @dataclass(eq=False)
@@ -65,34 +63,6 @@ class Item:
         left = np.linalg.norm(goal - thing, axis=1, keepdims=True)
         reach = 3 * (states[:, spec.positions] - thing)
         return np.hstack([done / 2, reach, 4 * left / max(left[0, 0], MOVED), states[:, spec.grippers]])
-
-    def offsets(self, segment: int, partner: "Item", theirs: int, motion: Motion) -> tuple[np.ndarray, np.ndarray, float]:
-        """The `thing`, `goal` and `carried` of a comparison with the partner's segment `theirs`."""
-        spec = self.episode.spec
-        if not (self.located and partner.located):  # compare where the two robots were a window later
-            later = min(segment + spec.window // spec.stride, self.episode.segments - 1)
-            soon = self.state(later) - partner.state(int(self.partners[partner][later].mean()))
-            end = self.episode.states[-1] - partner.episode.states[-1]
-            return soon[list(spec.positions)], end[list(spec.positions)], 0.0
-        ours, shown = self.episode.labels, partner.episode.labels
-        carried = 0.0
-        if partner.has_moved(theirs, motion):
-            steps = np.linalg.norm(np.diff(shown["object"][theirs:], axis=0), axis=1)
-            carried = steps[:CARRY_AHEAD].sum() / steps.sum() if steps.sum() > 0 else 1.0
-        return ours["object"][segment] - shown["object"][theirs], ours["goal"][segment] - shown["goal"][theirs], carried
-
-    def has_moved(self, segment: int, motion: Motion) -> bool:
-        """Whether the object has left its place. It may settle in the first segments."""
-        path = self.episode.labels["object"] / motion.state_scale[list(self.episode.spec.positions)]
-        return bool(np.linalg.norm(path[segment] - path[min(2, segment)]) >= MOVED)
-
-    def slipped(self, segment: int, partner: "Item", theirs: int, motion: Motion) -> bool:
-        """Whether the partner is moving the object, which here lies elsewhere from the hand. It takes labels to know."""
-        if not (self.located and partner.located and partner.has_moved(theirs, motion)):
-            return False
-        positions, pair = list(self.episode.spec.positions), ((self, segment), (partner, theirs))
-        ours, shown = (item.episode.labels["object"][i] - item.state(i)[positions] for item, i in pair)
-        return bool(np.linalg.norm((ours - shown) / motion.state_scale[positions]) > SLIP)
 
 
 def pair_up(queries: Sequence[Item], demonstrations: Sequence[Item], motion: Motion, seed: int) -> None:

@@ -39,7 +39,17 @@ def test_record_index_train_eval_need_no_step_between(ravla, tmp_path):
 
 
 def test_trials_are_saved_repeat_and_resume(ravla, dots_buffer, dots_checkpoint, tmp_path):
-    command = ["eval", "dots:Dots", TRUST, "--buffer", dots_buffer, "--checkpoint", dots_checkpoint, "--method", "track"]
+    command = [
+        "eval",
+        "dots:Dots",
+        TRUST,
+        "--buffer",
+        dots_buffer,
+        "--checkpoint",
+        dots_checkpoint,
+        "--method",
+        "track",
+    ]
     command += ["--trials", 8, "--json", "-o", tmp_path, "--videos"]
     first = json.loads(ravla(*command)[1])
     assert first["trials"] == 8 and 0 < first["successes"] < 8

@@ -47,7 +47,9 @@ def test_confidence_is_low_in_another_tasks_scene():
     assert confidences[0] > 0.5 > confidences[1]
 
 
-@pytest.mark.parametrize(("preset", "resolution", "patches"), [("default", 96, 36), ("dinov2", 56, 16), ("smolvlm2", 128, 4)])
+@pytest.mark.parametrize(
+    ("preset", "resolution", "patches"), [("default", 96, 36), ("dinov2", 56, 16), ("smolvlm2", 128, 4)]
+)
 def test_a_backbone_reads_images_and_text(preset, resolution, patches):
     backbone = load_backbone(load_config(preset, [f"backbone.resolution={resolution}"]).backbone, torch.device("cpu"))
     frames = np.random.default_rng(0).integers(256, size=(2, 1, 224, 224, 3), dtype=np.uint8)

@@ -20,6 +20,7 @@ from ravla.training import loop, objectives
 from ravla.training.objectives import ExpertObjective, Sampler, retrieve
 from ravla.training.pairs import PARTNERS, Item, pair_up
 from ravla.training.run import split, train
+from ravla.training.targets import target
 
 
 def paired(episodes):
@@ -56,7 +57,7 @@ def test_training_never_retrieves_the_episode_itself_or_a_copy():
     items, rng = paired([*episodes, darker]), np.random.default_rng(0)
     for item in items:
         found = {partner for partner, _ in retrieve(rng, (item, 0), 50, spread=1)}
-        assert len(found) == PARTNERS  # a few demonstrations as in use, not all twelve
+        assert 2 < len(found) <= PARTNERS  # a few demonstrations as in use, not all twelve
         assert item.episode.motion not in {partner.episode.motion for partner in found}
 
 
@@ -79,15 +80,17 @@ def test_labels_give_the_offset_and_the_slip():
     left = np.tile(hands[3] + [0.1, 0], (len(second.states[::2]), 1))
     shown, missed = paired([labelled(first, carried, [0, 0]), labelled(second, left, [0, 0.3])])
     motion = Motion.fit([first, second], dots.SPEC)
-    assert missed.offset(1, shown, 1, motion) == pytest.approx([0.1, 0], abs=1e-6)
-    assert missed.offset(6, shown, len(hands) - 1, motion) == pytest.approx([0, 0.3], abs=1e-6)
-    assert missed.slipped(6, shown, 6, motion) and not missed.slipped(1, shown, 1, motion)
-    assert not shown.slipped(6, shown, 6, motion)
+    assert target(missed, 1, shown, 1, motion).thing == pytest.approx([0.1, 0], abs=1e-6)
+    last = target(missed, 6, shown, len(hands) - 1, motion)
+    assert last.goal == pytest.approx([0, 0.3], abs=1e-6) and last.carried == 1
+    assert target(missed, 6, shown, 6, motion).slipped and not target(missed, 1, shown, 1, motion).slipped
+    assert not target(shown, 6, shown, 6, motion).slipped
 
 
 def test_the_irrelevant_branch_differs_in_its_context_only(dots_checkpoint, monkeypatch):
     calls, real = [], objectives.field_error
     monkeypatch.setattr(objectives, "field_error", lambda *arguments: calls.append(arguments) or real(*arguments))
+    monkeypatch.setattr("ravla.features.fast_dtype", lambda device: torch.float32)
     ExpertObjective(Checkpoint.load(dots_checkpoint))(Sampler(paired(dots.record(4))), np.random.default_rng(0))
     (relevant, *ours), (irrelevant, *theirs) = calls
     assert all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))

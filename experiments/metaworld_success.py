@@ -1,0 +1,41 @@
+"""The Meta-World tables of docs/benchmarks.md: `python experiments/metaworld_success.py [ROW...]`. It resumes."""
+
+import sys
+from dataclasses import dataclass
+
+from bundled import BUFFER, train
+from common import RUNS, buffer_of, save, score
+
+from ravla.evaluation.trials import FIRST_SEED, Setup
+from ravla.processes import worker_pool
+from ravla.sim.metaworld_tasks import TEST, VALIDATION
+
+
+@dataclass
+class Row:
+    tasks: dict[str, str]
+    trials: int
+    method: str = "ravla"
+    demonstration_seed: int = 0
+    first_seed: int = FIRST_SEED
+    shared: bool = False  # all ten unseen tasks in one buffer
+
+    def setup(self, task: str) -> Setup:
+        buffer = buffer_of(TEST | VALIDATION if self.shared else [task], self.demonstration_seed)
+        checkpoint = str(RUNS / "vanilla") if self.method == "vanilla" else None
+        return Setup(f"metaworld/{task}", buffer, checkpoint, self.method)
+
+
+ROWS = {f"validation/{method}": Row(VALIDATION, 20, method) for method in ("ravla", "replay", "track", "vanilla")}
+ROWS |= {f"test/{method}": Row(TEST, 50, method) for method in ("ravla", "replay", "track")}
+ROWS["test/ten-tasks"] = Row(TEST, 50, shared=True)
+ROWS["test/other-demonstrations"] = Row(TEST, 30, demonstration_seed=300, first_seed=5000)
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ROWS:
+        row = ROWS[name]
+        if row.method == "vanilla" and not (RUNS / "vanilla/model.safetensors").exists():
+            train(BUFFER, RUNS / "vanilla", "--config", "bundled", "expert.context=false")
+        with worker_pool() as pool:
+            seeds = range(row.first_seed, row.first_seed + row.trials)
+            save("metaworld", name, score({task: row.setup(task) for task in row.tasks}, seeds, pool))

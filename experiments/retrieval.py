@@ -1,0 +1,100 @@
+"""Retrieval, confidence and rewordings on the validation tasks: `python experiments/retrieval.py`."""
+
+from collections import defaultdict
+from itertools import permutations
+
+import numpy as np
+import torch
+from common import buffer_of, save
+
+from ravla import Policy
+from ravla.buffer.buffer import Task
+from ravla.buffer.tasks import resolve
+from ravla.errors import InstructionError
+from ravla.evaluation.scores import tally
+from ravla.retrieval.alignment import align, behaviour
+from ravla.sim.metaworld_tasks import TEST, VALIDATION
+
+FRESH = 300  # the seed of the episodes that are queried
+# Written by a language model, and used in setting the rules. Those under None should be refused.
+REWORDINGS = {
+    "move the cube from one bin to the other": ["transfer the cube to the other bin", "put the block in the other bin"],
+    "put the lid on the box": ["close the box", "cover the box with its lid", "place the lid onto the box"],
+    "put the block into the hole in the table": ["insert the block into the hole", "drop the cube in the table's hole"],
+    "lock the door": ["please lock the door", "turn the door's lock to lock it", "Lock that door!"],
+    "unlock the door": ["please unlock the door", "get the door unlocked", "unlock it, the door"],
+    "open the drawer": ["pull the drawer open", "slide the drawer out", "could you open that drawer"],
+    "close the door": ["shut the door", "push the door closed", "swing the door shut"],
+    "place the block on the shelf": ["put the cube on the shelf", "set the block onto the shelf", "shelve the block"],
+    "sweep the block into the pit": ["push the block into the pit", "brush the cube into the pit"],
+    "pull the lever up": ["raise the lever", "lift the lever", "move the lever upwards"],
+    None: [
+        "close the window",
+        "pull the handle up",
+        "open the door",
+        "close the drawer",
+        "push the lever down",
+        "open the box",
+        "make coffee",
+        "wave hello",
+    ],
+}
+
+
+def aligned_found(taught: Policy, fresh: Policy) -> dict:
+    """How often the nearest segment of a taught demonstration lies on its DTW path with a fresh episode."""
+    hits, spec, scale = defaultdict(list), taught.buffer.spec, taught.buffer.checkpoint.motion.action_scale
+    keys = {
+        "retriever": lambda caches, episode: caches.keys(episode),
+        "pooled": lambda caches, episode: caches.features(episode, 0, episode.segments).pooled().numpy(),
+    }
+    for query in fresh.buffer.episodes:
+        for shown in taught.buffer.task(query.instruction).episodes:
+            low, high = align(*(behaviour(episode.actions, scale, spec) for episode in (query, shown))).T
+            for name, key in keys.items():
+                nearest = (key(fresh.buffer.caches, query) @ key(taught.buffer.caches, shown).T).argmax(1)
+                hits[name] += ((low <= nearest) & (nearest <= high)).tolist()
+                hits[f"{name}, within one segment"] += ((low - 1 <= nearest) & (nearest <= high + 1)).tolist()
+    return {name: tally(outcomes) for name, outcomes in hits.items()}
+
+
+def confidences(policy: Policy, task: Task, fresh: Policy, scene: str) -> list[float]:
+    """At every look along the fresh episodes of `scene`, while the policy is asked for `task`."""
+    values = []
+    for episode in fresh.buffer.task(scene).episodes:
+        session = policy.session()
+        for i in range(episode.segments):
+            features = fresh.buffer.caches.features(episode, i, i + 1)
+            values.append(session.step(task, features, episode.states[i * episode.spec.stride]).confidence)
+    return values
+
+
+def separation(taught: Policy, fresh: Policy) -> dict:
+    """The AUROC of confidence: the instruction's own scene against the other tasks' scenes."""
+    tasks = {instruction: taught.buffer.task(instruction) for instruction in VALIDATION.values()}
+    right = np.concatenate([confidences(taught, tasks[name], fresh, name) for name in tasks])
+    wrong = np.concatenate([confidences(taught, tasks[asked], fresh, scene) for asked, scene in permutations(tasks, 2)])
+    auroc = np.mean(np.sign(right[:, None] - wrong) + 1) / 2
+    below = {name: round(float(np.mean(values < 0.2)), 3) for name, values in (("right", right), ("wrong", wrong))}
+    return {"auroc": round(float(auroc), 3), "right": len(right), "wrong": len(wrong), "share_below_0.2": below}
+
+
+def rewordings() -> dict:
+    outcomes = defaultdict(list)
+    for meant, wordings in REWORDINGS.items():
+        for wording in wordings:
+            try:
+                found = resolve(wording, list((TEST | VALIDATION).values()))[0]
+            except InstructionError:
+                found = None
+            outcome = "right" if found == meant else "refused" if found is None else "wrong"
+            outcomes[f"{'taught' if meant else 'untaught'}, {outcome}"].append(wording)
+    return dict(outcomes)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    policies = [Policy.load(buffer=buffer_of(VALIDATION, seed)) for seed in (0, FRESH)]
+    save("retrieval", "aligned segment found", aligned_found(*policies))
+    save("retrieval", "confidence", separation(*policies))
+    save("retrieval", "rewordings", rewordings())
