@@ -18,6 +18,7 @@ setup: .venv/installed gl
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[metaworld,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps openpi-client  # for tests; it would pin an old NumPy
 	touch $@
 
 # MuJoCo draws off screen with EGL on Linux. Without apt-get, ravla's own message says what to install.

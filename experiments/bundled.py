@@ -1,20 +1,23 @@
 """Make the bundled checkpoint from nothing: `python experiments/bundled.py`. After a kill, run it again."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
+import torch
+from common import RUNS
 from training_data import ROUND, add_variant
 
+from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.store import Store
+from ravla.config import BackboneConfig, load_config
+from ravla.training.run import train
 from ravla.checkpoint import BUNDLED, WEIGHTS
 from ravla.cli.console import reporting
-from ravla.processes import worker_pool
+from ravla.processes import cores, keep_freed_memory, worker_pool
 from ravla.progress import track
 
 VARIANTS = 14 * len(ROUND)
-BUFFER, RUNS = Path("buffers/metaworld-train"), Path("runs")
-PROCESSES = 2  # part of the recipe: each adds a batch to every step
+BUFFER = Path("buffers/metaworld-train")
 
 
 def generate(buffer: Path, variants: int) -> None:
@@ -32,13 +35,26 @@ def _generate_once(buffer: Path, number: int) -> None:
         finished.touch()
 
 
-def train(buffer: Path, folder: Path, *arguments: str) -> None:
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={PROCESSES}"]
-    subprocess.run([*launch, "-m", "ravla", "train", str(buffer), "-o", str(folder), *arguments], check=True)
+def _encode(buffer: Path, config: BackboneConfig, part: int, parts: int) -> None:
+    caches = Caches(Store(buffer), Encoder(config, torch.device("cpu")))
+    for episode in caches.store.episodes[part::parts]:
+        caches.features(episode, 0, 1)
+
+
+def make(buffer: Path, variants: int, folder: Path, preset: str, *settings: str) -> None:
+    """Train `folder` on the first `variants` variants, doing only what an earlier call has left."""
+    if (folder / WEIGHTS).exists():
+        return
+    config = load_config(preset, settings)
+    keep_freed_memory()
+    with reporting():
+        generate(buffer, variants)
+        with worker_pool() as pool:
+            for future in [pool.submit(_encode, buffer, config.backbone, part, cores()) for part in range(cores())]:
+                future.result()
+        train([buffer], folder, config)
 
 
 if __name__ == "__main__":
-    with reporting():
-        generate(BUFFER, VARIANTS)
-    train(BUFFER, RUNS / "bundled", "--config", "bundled")
+    make(BUFFER, VARIANTS, RUNS / "bundled", "bundled")
     shutil.copy(RUNS / "bundled" / WEIGHTS, BUNDLED / WEIGHTS)

@@ -72,6 +72,8 @@ class TrainConfig:
 @dataclass
 class PolicyConfig:
     k: int = 3  # segments retrieved, at most one from each demonstration
+    refinement: float = 0.3  # the share of the expert's correction that is applied to the re-aimed chunks
+    retries: int = 2  # how often an episode may start again, after losing the object or getting stuck
 
 
 @dataclass
@@ -85,8 +87,9 @@ class Config:
 
 
 _MAY_BE_ZERO = {"layer", "steps", "start_noise", "margin", "adherence", "context_dropout", "validation", "seed"}
+_MAY_BE_ZERO |= {"retries", "refinement"}
 _LIMITS = {"resolution": 2048, "width": 4096, "layers": 64, "grid": 32, "k": 64, "flow_steps": 1000, "batch": 65536}
-_LIMITS |= {"validation": 1, "context_dropout": 1}
+_LIMITS |= {"validation": 1, "context_dropout": 1, "refinement": 1}
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 Field = Callable[[Tensor, Tensor], Tensor]  # (chunks (B, window, A), times (B,)) -> velocities
+ROUNDING = 0.03
 
 
 def integrate(field: Field, start: Tensor, steps: int) -> Tensor:
@@ -22,9 +23,16 @@ def sample_times(count: int, device: torch.device) -> Tensor:
 
 
 def field_error(field: Field, start: Tensor, target: Tensor, times: Tensor) -> Tensor:
-    """Each sample's mean squared error against the field `target - start`."""
-    velocity = field(torch.lerp(start, target, times[:, None, None]), times)
-    return (velocity - (target - start)).square().mean((1, 2))
+    """Each sample's `distance` from the field `target - start`."""
+    return distance(field(torch.lerp(start, target, times[:, None, None]), times), target - start)
+
+
+def distance(chunks: Tensor, others: Tensor) -> Tensor:
+    """The mean absolute difference, rounded off near zero.
+
+    Demonstrated actions saturate and flip. A squared error learns their mean, which is too weak to grasp or lift.
+    """
+    return ((chunks - others).square() + ROUNDING**2).sqrt().mean((1, 2)) - ROUNDING
 
 
 def adherence_loss(relevant: Tensor, irrelevant: Tensor, margin: float) -> Tensor:

@@ -17,22 +17,6 @@ SEARCH = 1.0  # strides on either side of the expected step
 PLACE, GRIP, PACE = 0.12, 0.35, 0.5  # equally bad: these shares of the arm's and a gripper's spread, and of a stride
 
 
-LATE, POWER, SURE = 0.0, 3, 2
-
-
-@dataclass
-class GoalMemory:
-    """The goal's offset from one demonstration, averaged over an episode's looks."""
-
-    total: np.ndarray | float = 0.0
-    weight: float = 0.0
-
-    def update(self, offset: np.ndarray, doubt: float, carried: float) -> np.ndarray:
-        weight = doubt**-POWER * (LATE + np.exp(-carried / 0.05)) + 1e-9
-        self.total, self.weight = self.total + weight * offset, self.weight + weight
-        return self.total / self.weight
-
-
 @dataclass
 class Match:
     """A place in a demonstration, and how the present scene differs from it."""
@@ -93,15 +77,11 @@ def compare(
     places: Sequence[tuple[Trajectory, int]],
     motion: Motion,
     spec: RobotSpec,
-    memories: Sequence[GoalMemory] = (),
 ) -> list[Match]:
     """One settled match for each row: the observation (`now`, `states`) against a demonstration's step and frame."""
     rows = list(zip(states, places, strict=True))
     numbers = [describe(state, d.states, segment_at(d, step, spec), motion, spec) for state, (d, step) in rows]
     found = comparer(now, then, torch.tensor(np.stack(numbers), device=now.patches.device))
-    for row, memory in enumerate(memories):
-        seen = found.goal[row].cpu().numpy(), float(found.log_goal_error[row].exp()), float(found.carried[row])
-        found.goal[row] = torch.from_numpy(memory.update(*seen))
     offsets = found.offset.cpu().numpy() * motion.state_scale[list(spec.positions)]
     beliefs = torch.stack([found.log_error.exp(), found.same_task.sigmoid(), found.slipped.sigmoid()], 1).tolist()
     matches = [Match(*place, offsets[row], *beliefs[row]) for row, place in enumerate(places)]
@@ -119,7 +99,7 @@ def aimed_chunk(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec
 
 def weights(matches: Sequence[Match]) -> np.ndarray:
     """Shares that add up to 1, larger for surer offsets."""
-    sureness = np.array([match.doubt for match in matches]) ** -SURE
+    sureness = np.array([match.doubt for match in matches]) ** -2.0
     return sureness / sureness.sum()
 
 

@@ -27,7 +27,7 @@ class Motion:
     state_mean: np.ndarray  # (S,)
     state_scale: np.ndarray
     state_range: np.ndarray  # (2, S): lowest, highest
-    state_step: np.ndarray  # the largest change from one state to the next
+    state_step: np.ndarray  # the largest change from one state to the next, but for the rarest jolts
     action_mean: np.ndarray  # (A,)
     action_scale: np.ndarray
     action_range: np.ndarray
@@ -51,7 +51,7 @@ class Motion:
             limits[:, arm] = np.outer([-1, 1], np.abs(limits).max(0))[:, arm]
         values = (
             *(states.mean(0), _scale(states, spec.grippers), np.stack([states.min(0), states.max(0)])),
-            np.max([np.abs(np.diff(episode.states, axis=0)).max(0) for episode in episodes], axis=0),
+            np.percentile(np.abs(np.concatenate([np.diff(episode.states, axis=0) for episode in episodes])), 99, 0),
             *(actions.mean(0), _scale(actions, spec.gripper_actions), limits),
             np.max([np.abs(np.diff(episode.actions, axis=0)).max(0) for episode in episodes], axis=0),
             *(gain, bias, np.abs(actions - states @ gain.T - bias).max(0)),

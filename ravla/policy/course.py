@@ -1,33 +1,28 @@
 """How far one episode has come along its demonstrations, and when it must go back."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from ravla.buffer.buffer import Task
-from ravla.buffer.stored import StoredEpisode
-from ravla.expert.guidance import GoalMemory, Match, weights
+from ravla.expert.guidance import Match, weights
 from ravla.expert.motion import Motion
-from ravla.policy.places import Place, back_at_start, find_places, jumped
+from ravla.policy.places import Place, back_at_start, speed
 
 OVERRUN = 1.0  # windows past a demonstration's end before it counts as followed
+JUMP, STILL = 3.0, 0.2  # speeds, where 1 is the fastest demonstrated: put there by someone, and as good as standing
 SLIP_LOOKS = 4  # looks over which the belief in a slip is averaged
 SLIP_NOW, SLIP_AT_END = 0.9, 0.5  # the belief at which to start again at once, and on reaching the end
-RETRIES = 2
+STUCK = 3  # windows without a segment of progress
 
 
 class Course:
-    def __init__(self, task: Task, state: np.ndarray, places: list[Place]) -> None:
-        self.task, self.state, self.places = task, state, places
-        self.goals: dict[StoredEpisode, GoalMemory] = defaultdict(GoalMemory)
+    def __init__(self, task: Task, state: np.ndarray, places: list[Place], retries: int) -> None:
+        self.task, self.state, self.places, self.retries = task, state, places, retries
         self.held: np.ndarray | None = None  # once the end is reached, the action that keeps the robot still
         self._slips: list[float] = []
-        self._retries = 0
-
-    @classmethod
-    def begin(cls, task: Task, key: np.ndarray, state: np.ndarray, motion: Motion, count: int) -> "Course":
-        return cls(task, state, find_places(task, key, state, motion, count))
+        self._returning = 0  # looks spent on the way back to the start
+        self._farthest, self._waited = 0.0, 0  # the best progress, and the steps run since it last grew
 
     @property
     def at_end(self) -> bool:
@@ -37,12 +32,17 @@ class Course:
     def advance(self, task: Task, state: np.ndarray, motion: Motion, executed: int) -> bool:
         """Move on by the steps that were run. False for another task or episode, or with no demonstration left."""
         places = [(episode, step) for episode, step in self.places if episode in task.keys]
-        if not places or task.instruction != self.task.instruction or jumped(self.state, state, executed, task, motion):
+        if not places or task.instruction != self.task.instruction:
             return False
-        if back_at_start(self.state, state, executed, task, places[0]):
+        move = self.state, state, executed, task
+        if speed(*move, motion) > JUMP or back_at_start(*move, places[0]):
             return False
-        self.task, self.state = task, state
-        self.places = [(episode, step + executed * (self.held is None)) for episode, step in places]
+        if self._returning:
+            arrived = self._returning > 2 and speed(*move, task.motion) < STILL
+            self._returning = 0 if arrived else self._returning + 1
+        steps = executed if self.held is None and not self._returning else 0
+        self.task, self.state, self._waited = task, state, self._waited + steps
+        self.places = [(episode, step + steps) for episode, step in places]
         return True
 
     def replay(self, key: np.ndarray) -> None:
@@ -53,9 +53,13 @@ class Course:
             self.places, self.held = [(episode, segment * episode.spec.stride)], None
 
     def follow(self, places: list[Place], matches: Sequence[Match]) -> None:
-        """Take the `places` that `matches` settled on; or, if the object has been missed or lost, start again."""
-        self.places = places
+        """Take the `places` that `matches` settled on; or start again, if the object is lost or the arm is stuck."""
+        self.places, spec = places, places[0][0].spec
         self._slips = [*self._slips[1 - SLIP_LOOKS :], float(weights(matches) @ [match.slipped for match in matches])]
-        belief = sum(self._slips) / SLIP_LOOKS
-        if belief > (SLIP_AT_END if self.at_end else SLIP_NOW) and self._retries < RETRIES and self.held is None:
-            self.places, self._slips, self._retries = [(episode, 0) for episode, _ in places], [], self._retries + 1
+        if (progress := float(np.mean([step for _, step in places]))) >= self._farthest + spec.stride:
+            self._farthest, self._waited = progress, 0
+        slipped = sum(self._slips) / SLIP_LOOKS > (SLIP_AT_END if self.at_end else SLIP_NOW)
+        if (slipped or self._waited > STUCK * spec.window) and self.retries and self.held is None:
+            self.retries, self._returning = self.retries - 1, 1
+        if self._returning:
+            self.places, self._slips, self._farthest, self._waited = [(e, 0) for e, _ in places], [], 0.0, 0

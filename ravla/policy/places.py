@@ -11,7 +11,6 @@ Place = tuple[StoredEpisode, int]  # a demonstration and a step in it
 SHORTLIST = 256  # nearest segments, whose demonstrations are considered
 SIMILARITY = 0.1  # a cosine lower by this counts as much as a state that fits e times worse
 LATE = 1.0  # and as much as joining a demonstration at its end: where all else is equal, start early
-JUMP = 3.0  # a state that moves this many times faster than any demonstration was put there by someone
 NEARER = 4.0  # an arm was put back at the start if it is this many times nearer to it than it should be
 LEAST_STEPS = 2.0  # and should be at least this many of its fastest steps away
 
@@ -27,12 +26,12 @@ def find_places(task: Task, key: np.ndarray, state: np.ndarray, motion: Motion, 
     return [place for _, _, place in sorted(scored)[:count]]
 
 
-def jumped(before: np.ndarray, now: np.ndarray, steps: int, task: Task, motion: Motion) -> bool:
-    """Whether the arm is farther from `before` than `steps` actions could have taken it, as after a reset."""
+def speed(before: np.ndarray, now: np.ndarray, steps: int, task: Task, motion: Motion) -> float:
+    """How fast the arm came from `before` in `steps` steps, where 1 is the fastest that was demonstrated."""
     spec = task.episodes[0].spec
     scale = motion.state_scale[list(spec.positions)]
     fastest = np.linalg.norm(np.maximum(task.motion.state_step, motion.state_step)[list(spec.positions)] / scale)
-    return bool(np.linalg.norm((now - before)[list(spec.positions)] / scale) > JUMP * fastest * max(steps, 1))
+    return float(np.linalg.norm((now - before)[list(spec.positions)] / scale) / (fastest * max(steps, 1) + 1e-9))
 
 
 def back_at_start(before: np.ndarray, now: np.ndarray, steps: int, task: Task, followed: Place) -> bool:

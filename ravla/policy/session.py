@@ -18,11 +18,11 @@ from ravla.expert.motion import Motion, chunk_at
 from ravla.features import Features, fast_math
 from ravla.policy.checks import familiarity, require_demonstrated, warn_if_turned
 from ravla.policy.course import Course
+from ravla.policy.places import find_places
 
 if TYPE_CHECKING:
     from ravla.policy.policy import Policy
 
-MIX = 1.0
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,9 @@ class Session:
         require_demonstrated(state, task, motion)
         key, course = encoder.keys(features)[0], self._course
         if not (course and course.advance(task, state, motion, spec.stride if executed is None else int(executed))):
-            count = self.policy.config.policy.k if method == "ravla" else 1
-            course = self._course = Course.begin(task, key, state, motion, count)
+            settings = self.policy.config.policy
+            places = find_places(task, key, state, motion, settings.k if method == "ravla" else 1)
+            course = self._course = Course(task, state, places, settings.retries)
         if model and method == "vanilla":
             chunk = self._flow(model, features, state, None)[0]
             return self._output(chunk, state, motion, [], familiarity(task, key), done=False)
@@ -114,15 +115,12 @@ class Session:
         with fast_math(device):
             sight, segments, same_task = model.see(features), None, 0.0
             if course:
-                places, goals = course.places, [course.goals[episode] for episode, _ in course.places]
+                places = course.places
                 then = model.see(self.buffer.caches.gather((e, segment_at(e, step, spec)) for e, step in places))
                 now, states = sight.take([0] * len(places)), np.tile(state, (len(places), 1))
-                found = compare(model.comparer, now, then, states, places, motion, spec, goals)
+                found = compare(model.comparer, now, then, states, places, motion, spec)
                 order = sorted(range(len(places)), key=lambda row: found[row].doubt)
                 matches = [found[row] for row in order]
-                self.dbg = [
-                    (m.step, (100 * m.offset).round().tolist(), round(m.doubt, 2), round(m.slipped, 1)) for m in found
-                ]
                 course.follow([(places[row][0], found[row].step) for row in order], matches)
                 start, context = guide(matches, then.take(order), state[None], motion, spec)
                 segments, same_task = model.expert.segments(context), float(np.mean([m.same_task for m in matches]))
@@ -130,7 +128,9 @@ class Session:
                 start = torch.randn(1, spec.window, spec.action_dim, generator=self._noise).to(device)
             own = torch.tensor((state - motion.state_mean) / motion.state_scale, device=device)[None]
             field = model.expert.field(model.expert.present(sight, own), segments)
-            chunk = torch.lerp(start, integrate(field, start, model.config.expert.flow_steps), MIX)
+            chunk = integrate(field, start, model.config.expert.flow_steps)
+            if course:
+                chunk = torch.lerp(start, chunk, self.policy.config.policy.refinement)
         return chunk[0].cpu().numpy() * motion.action_scale + motion.action_mean, same_task
 
 

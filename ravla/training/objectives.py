@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ravla.checkpoint import Checkpoint
 from ravla.expert.comparer import describe, offset_loss
-from ravla.expert.flow import adherence_loss, field_error, sample_times
+from ravla.expert.flow import adherence_loss, distance, field_error, sample_times
 from ravla.expert.guidance import Match, compare, guide
 from ravla.features import Sight, join
 from ravla.retrieval.retriever import alignment_loss
@@ -163,7 +163,7 @@ class ExpertObjective(Objective):
             "loss": relevant.mean() + settings.adherence * adherence,
             "adherence": adherence.detach(),
             "first_step_error": relevant[first].detach().mean(),
-            "start_error": (noisy - chunk)[first].square().mean(),
+            "start_error": distance(noisy, chunk)[first].mean(),
         }
 
     def _visible(self, present: Tensor, segments: Tensor, alone: Tensor) -> Tensor:

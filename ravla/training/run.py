@@ -124,7 +124,7 @@ def _prepare(
     pair_up(training, training, motion, config.train.seed)
     pair_up(validation, training + validation, motion, config.train.seed)
     run = Run(fabric, folder, Sampler(training), Sampler(validation))
-    lonely = sorted({item.episode.instruction for item in training if not item.partners})
+    lonely = sorted({i.episode.instruction for i in training} - {i.episode.instruction for i in run.training.items})
     if not run.training.items:
         raise DataError(
             "No task has two different episodes, so there are no DTW pairs to train on. Record more, or group "

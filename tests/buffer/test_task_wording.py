@@ -38,6 +38,8 @@ def test_rewordings_find_their_task(instruction, meant):
         ("unlock the door", "No demonstration shows"),
         ("don’t lock the door", "No demonstration shows"),
         ("put the green cup away", "No demonstration shows"),
+        ("lock the window", "No demonstration shows"),
+        ("undo the lock on the door", "No demonstration shows"),
         ("make coffee", "No demonstration shows"),
         ("put the cup away", "could mean"),
         (" ", "expected text"),

@@ -54,7 +54,8 @@ def test_adherence_loss():
 def test_field_error():
     start, target = torch.ones(1, 1, 2), torch.tensor([[[5.0, 1]]])
     # A quarter of the way the chunk is (2, 1), and the true field is (4, 0).
-    assert field_error(lambda chunk, times: chunk, start, target, torch.tensor([0.25])).tolist() == [2.5]
+    error = field_error(lambda chunk, times: chunk, start, target, torch.tensor([0.25]))
+    assert error.item() == pytest.approx((math.hypot(2, 0.03) + math.hypot(1, 0.03)) / 2 - 0.03)
 
 
 def test_euler_steps():
