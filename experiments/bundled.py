@@ -9,12 +9,12 @@ from training_data import ROUND, add_variant
 
 from ravla.buffer.caches import Caches, Encoder
 from ravla.buffer.store import Store
-from ravla.config import BackboneConfig, load_config
-from ravla.training.run import train
 from ravla.checkpoint import BUNDLED, WEIGHTS
 from ravla.cli.console import reporting
+from ravla.config import BackboneConfig, load_config
 from ravla.processes import cores, keep_freed_memory, worker_pool
 from ravla.progress import track
+from ravla.training.run import train
 
 VARIANTS = 14 * len(ROUND)
 BUFFER = Path("buffers/metaworld-train")

@@ -45,7 +45,8 @@ def aligned_found(taught: Policy, fresh: Policy) -> dict:
     """How often the nearest segment of a taught demonstration lies on its DTW path with a fresh episode."""
     hits, spec, scale = defaultdict(list), taught.buffer.spec, taught.buffer.checkpoint.motion.action_scale
     keys = {
-        "retriever": lambda caches, episode: caches.keys(episode),
+        "key": lambda caches, episode: caches.keys(episode),
+        "learned half": lambda caches, episode: caches.keys(episode)[:, : taught.config.retriever.width],
         "pooled": lambda caches, episode: caches.features(episode, 0, episode.segments).pooled().numpy(),
     }
     for query in fresh.buffer.episodes:
@@ -54,7 +55,6 @@ def aligned_found(taught: Policy, fresh: Policy) -> dict:
             for name, key in keys.items():
                 nearest = (key(fresh.buffer.caches, query) @ key(taught.buffer.caches, shown).T).argmax(1)
                 hits[name] += ((low <= nearest) & (nearest <= high)).tolist()
-                hits[f"{name}, within one segment"] += ((low - 1 <= nearest) & (nearest <= high + 1)).tolist()
     return {name: tally(outcomes) for name, outcomes in hits.items()}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ravla.backbones import BUILT_IN
@@ -44,8 +45,11 @@ class Checkpoint(nn.Module):
 
     @torch.no_grad()
     def keys(self, features: Features) -> Tensor:
+        """The retriever's output, joined with the mean patch: on unseen tasks the two do better than either."""
+        sight = self.see(features)
         with fast_math(self.background.device):
-            return self.retriever(self.see(features))
+            learned = self.retriever(sight)
+        return torch.cat([learned, F.normalize(sight.patches.float().mean(2).flatten(1), dim=1)], 1) / 2**0.5
 
     def key_fingerprint(self) -> str:
         """Changes whenever the keys would."""

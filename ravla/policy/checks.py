@@ -13,6 +13,7 @@ from ravla.errors import ObservationError
 from ravla.expert.motion import Motion, far_outside
 
 FAR_BETTER = 0.4  # an altered frame is reported if it leaves less than this share of the difference
+SLIGHT = 2.0  # grey levels added to that remainder: a moved object alone can make a plain scene look mirrored
 UNFAMILIAR = 4.0  # confidence is one half at this many times the usual distance between demonstrations
 ALTERATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "turned by 180°": lambda frame: frame[::-1, ::-1],
@@ -58,7 +59,7 @@ def warn_if_turned(frames: np.ndarray, task: Task) -> None:
         others |= {f"when {name!r} takes its place": other for name, other in zip(cameras, live, strict=True)}
         gaps = {how: np.abs(recorded - other).mean((1, 2, 3)).min() for how, other in others.items()}
         best = min(gaps, key=gaps.__getitem__)
-        if gaps[best] < FAR_BETTER * gaps[f"when {camera!r} takes its place"]:
+        if gaps[best] + SLIGHT < FAR_BETTER * gaps[f"when {camera!r} takes its place"]:
             log.warning("The camera %r matches the demonstrations far better %s. Check how it is read.", camera, best)
 
 

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ravla.policy.policy import Policy
 
 
-
 @dataclass(frozen=True)
 class Output:
     actions: np.ndarray  # (n, A) in the robot's units: run these, then ask again
@@ -88,6 +87,8 @@ class Session:
             return self._output(chunk, state, motion, [], familiarity(task, key), done=False)
         if model and method == "ravla":
             chunk, confidence = self._flow(model, features, state, course)
+            # A comparer that was trained on one task has never seen a wrong scene, and believes in any.
+            confidence = min(confidence, 2 * familiarity(task, key)) if len(task.episodes) > 1 else confidence
         else:
             chunk, confidence = _copy(course, method, key, motion), familiarity(task, key)
 

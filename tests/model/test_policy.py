@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import dots
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 from ravla import Episode, Policy, RobotSpec
+from ravla.buffer.store import Store
 from ravla.errors import ConfigError, DataError, EmptyBufferError, InstructionError, ObservationError, RobotError
 from ravla.evaluation.rollout import run_trial
 from ravla.expert.motion import Motion
@@ -157,3 +159,23 @@ def test_a_nearly_constant_joint_is_not_blown_up():
 
 def test_the_fitted_gain_undoes_the_robots_own():
     assert Motion.fit(dots.record(10), dots.SPEC).gain == pytest.approx(np.eye(2) / 0.04, abs=0.1)
+
+
+def test_a_lost_object_sends_it_back_a_limited_number_of_times(taught):
+    policy, env = taught(episodes=dots.record(1, seed=500), overrides=["policy.retries=1"]), dots.Dots()
+    policy.buffer.checkpoint.comparer.register_forward_hook(
+        lambda module, inputs, found: found._replace(slipped=found.slipped * 0 + 9)
+    )
+    env.reset(seed=500)
+    outputs = drive(policy, env, 45)
+    frames = [out.sources[0].frame for out in outputs]
+    assert sum(before > 0 and after == 0 for before, after in pairwise(frames)) == 1 and outputs[-1].done
+
+
+def test_a_demonstration_removed_by_another_writer_fails_no_call(taught, tmp_path, monkeypatch):
+    monkeypatch.setattr("ravla.buffer.buffer.RECHECK_S", 1e9)
+    policy = taught(buffer=tmp_path / "buffer")
+    removed = policy.act(**first_look()).sources[0].episode
+    Store(tmp_path / "buffer").remove([removed])
+    sources = policy.act(**first_look()).sources
+    assert len(sources) == 2 and removed not in {source.episode for source in sources}
