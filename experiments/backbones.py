@@ -17,7 +17,7 @@ from ravla.processes import keep_freed_memory, worker_pool
 from ravla.sim.metaworld_tasks import VALIDATION
 
 PRESETS = {"resnet": "default", "dinov2": "dinov2", "smolvlm2": "smolvlm2"}
-BUDGET = ["train.init=none", "retriever.steps=100", "comparer.steps=800", "expert.steps=100"]
+BUDGET = ["train.init=none", "retriever.steps=100", "comparer.steps=800", "expert.steps=100", "policy.refinement=0.3"]
 BUFFER, TRIALS, TIMINGS = Path("buffers/metaworld-small"), 10, 20
 
 

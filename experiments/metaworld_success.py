@@ -29,7 +29,7 @@ class Row:
 ROWS = {f"validation/{method}": Row(VALIDATION, 20, method) for method in ("ravla", "replay", "track", "vanilla")}
 ROWS |= {f"test/{method}": Row(TEST, 50, method) for method in ("ravla", "replay", "track")}
 ROWS["test/ten-tasks"] = Row(TEST, 10, shared=True)
-ROWS["test/other-demonstrations"] = Row(TEST, 30, demonstration_seed=300, first_seed=5000)
+ROWS["test/other-demonstrations"] = Row(TEST, 20, demonstration_seed=300, first_seed=5000)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ROWS:

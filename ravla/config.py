@@ -72,7 +72,7 @@ class TrainConfig:
 @dataclass
 class PolicyConfig:
     k: int = 3  # segments retrieved, at most one from each demonstration
-    refinement: float = 0.3  # the share of the expert's correction that is applied to the re-aimed chunks
+    refinement: float = 1.0  # the share of the expert's correction that is applied to the re-aimed chunks
     retries: int = 2  # how often an episode may start again, after losing the object or getting stuck
 
 

@@ -21,13 +21,24 @@ class Course:
         self.task, self.state, self.places, self.retries = task, state, places, retries
         self.held: np.ndarray | None = None  # once the end is reached, the action that keeps the robot still
         self._slips: list[float] = []
-        self._returning = 0  # looks spent on the way back to the start
+        self.returning = 0  # looks spent on the way back to the start
         self._farthest, self._waited = 0.0, 0  # the best progress, and the steps run since it last grew
 
     @property
     def at_end(self) -> bool:
         episode, step = self.places[0]
         return self.held is not None or step >= len(episode) + OVERRUN * episode.spec.window
+
+    @property
+    def stuck(self) -> bool:
+        return self._waited > STUCK * self.places[0][0].spec.window
+
+    def way_back(self, motion: Motion) -> np.ndarray:
+        """A chunk towards where the demonstration began. No network has a say: none has learned this move."""
+        episode, spec = self.places[0][0], self.places[0][0].spec
+        still = np.tile(motion.hold(episode.states[0], episode.actions[0], spec), (spec.window, 1))
+        error = (episode.states[0] - self.state)[list(spec.positions)]
+        return motion.re_aim(still, np.zeros_like(error), error, spec)
 
     def advance(self, task: Task, state: np.ndarray, motion: Motion, executed: int) -> bool:
         """Move on by the steps that were run. False for another task or episode, or with no demonstration left."""
@@ -37,10 +48,10 @@ class Course:
         move = self.state, state, executed, task
         if speed(*move, motion) > JUMP or back_at_start(*move, places[0]):
             return False
-        if self._returning:
-            arrived = self._returning > 2 and speed(*move, task.motion) < STILL
-            self._returning = 0 if arrived else self._returning + 1
-        steps = executed if self.held is None and not self._returning else 0
+        if self.returning:
+            arrived = self.returning > 2 and speed(*move, task.motion) < STILL
+            self.returning = 0 if arrived else self.returning + 1
+        steps = executed if self.held is None and not self.returning else 0
         self.task, self.state, self._waited = task, state, self._waited + steps
         self.places = [(episode, step + steps) for episode, step in places]
         return True
@@ -59,7 +70,7 @@ class Course:
         if (progress := float(np.mean([step for _, step in places]))) >= self._farthest + spec.stride:
             self._farthest, self._waited = progress, 0
         slipped = sum(self._slips) / SLIP_LOOKS > (SLIP_AT_END if self.at_end else SLIP_NOW)
-        if (slipped or self._waited > STUCK * spec.window) and self.retries and self.held is None:
-            self.retries, self._returning = self.retries - 1, 1
-        if self._returning:
+        if (slipped or self.stuck) and self.retries and self.held is None:
+            self.retries, self.returning = self.retries - 1, 1
+        if self.returning:
             self.places, self._slips, self._farthest, self._waited = [(e, 0) for e, _ in places], [], 0.0, 0

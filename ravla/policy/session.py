@@ -89,6 +89,7 @@ class Session:
             chunk, confidence = self._flow(model, features, state, course)
             # A comparer that was trained on one task has never seen a wrong scene, and believes in any.
             confidence = min(confidence, 2 * familiarity(task, key)) if len(task.episodes) > 1 else confidence
+            chunk, confidence = course.way_back(motion) if course.returning else chunk, confidence * (not course.stuck)
         else:
             chunk, confidence = _copy(course, method, key, motion), familiarity(task, key)
 

@@ -9,9 +9,7 @@ import torch
 from ravla import Episode, Policy, RobotSpec
 from ravla.buffer.store import Store
 from ravla.errors import ConfigError, DataError, EmptyBufferError, InstructionError, ObservationError, RobotError
-from ravla.evaluation.rollout import run_trial
 from ravla.expert.motion import Motion
-from ravla.sim import make_simulator
 
 METHODS = ["ravla", "vanilla", "replay", "track"]
 
@@ -66,7 +64,9 @@ def test_it_gets_through_idle_opening_frames(taught, method):
         states=np.vstack([[moving.states[0]] * 10, moving.states]),
         actions=np.vstack([np.zeros((10, 2)), moving.actions]),
     )
-    assert run_trial(taught(method, [idle]), make_simulator("dots:Dots"), 500).success
+    env = dots.Dots()
+    env.reset(seed=500)
+    assert drive(taught(method, [idle]), env, 25)[-1].done and env.hand[1] > moving.states[-1, 1] - 0.1
 
 
 def test_it_notices_a_new_episode_without_a_reset(taught):
@@ -170,6 +170,12 @@ def test_a_lost_object_sends_it_back_a_limited_number_of_times(taught):
     outputs = drive(policy, env, 45)
     frames = [out.sources[0].frame for out in outputs]
     assert sum(before > 0 and after == 0 for before, after in pairwise(frames)) == 1 and outputs[-1].done
+
+
+def test_a_blocked_arm_loses_confidence(taught):
+    policy = taught(overrides=["policy.retries=0"])
+    confidences = [policy.act(**first_look()).confidence for _ in range(20)]
+    assert confidences[0] > 0.2 and confidences[-1] == 0
 
 
 def test_a_demonstration_removed_by_another_writer_fails_no_call(taught, tmp_path, monkeypatch):
