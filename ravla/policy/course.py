@@ -10,7 +10,8 @@ from ravla.expert.motion import Motion
 from ravla.policy.places import Place, back_at_start, speed
 
 OVERRUN = 1.0  # windows past a demonstration's end before it counts as followed
-JUMP, STILL = 3.0, 0.2  # speeds, where 1 is the fastest demonstrated: put there by someone, and as good as standing
+JUMP = 3.0  # an arm that moves this many times faster than was demonstrated was put there by someone
+NEAR = 0.5  # the way back ends this share of the fastest segment from the start
 SLIP_LOOKS = 4  # looks over which the belief in a slip is averaged
 SLIP_NOW, SLIP_AT_END = 0.9, 0.5  # the belief at which to start again at once, and on reaching the end
 STUCK = 3  # windows without a segment of progress
@@ -49,8 +50,9 @@ class Course:
         if speed(*move, motion) > JUMP or back_at_start(*move, places[0]):
             return False
         if self.returning:
-            arrived = self.returning > 2 and speed(*move, task.motion) < STILL
-            self.returning = 0 if arrived else self.returning + 1
+            episode = places[0][0]
+            arrived = speed(state, episode.states[0], episode.spec.stride, task, task.motion) < NEAR
+            self.returning = 0 if arrived or self.returning > episode.segments else self.returning + 1
         steps = executed if self.held is None and not self.returning else 0
         self.task, self.state, self._waited = task, state, self._waited + steps
         self.places = [(episode, step + steps) for episode, step in places]
