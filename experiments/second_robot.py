@@ -32,7 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("runs/second-robot"), help="a new one for other settings")
     parser.add_argument("--demonstrations", type=int, default=80, help="how many to train on")
-    parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--trials", type=int, default=30)
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("settings", nargs="*", help="key=value settings for ravla train")
     options = parser.parse_args()
