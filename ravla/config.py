@@ -9,12 +9,13 @@ from typing import Any
 from ravla.errors import ConfigError
 from ravla.files import read_settings, suggest
 
-METHODS = ("ravla", "vanilla", "replay", "track")
+METHODS = ("ravla", "vanilla", "replay", "track", "primed")
+PI0 = "pi0"  # the backbone that brings its own expert
 
 
 @dataclass
 class BackboneConfig:
-    name: str = "resnet"  # resnet, dinov2, smolvlm2, or module:function
+    name: str = "resnet"  # resnet, dinov2, smolvlm2, paligemma, pi0, or module:function
     resolution: int = 224  # side of the image that the backbone sees
     layer: int = 3  # how many layers are run
     revision: str = ""  # of the weights on the hub; empty is the commit that ravla was tested with
@@ -59,6 +60,14 @@ class ExpertConfig:
 
 
 @dataclass
+class Pi0Config:
+    cameras: list[str] = field(default_factory=list)  # the robot's cameras in π0's order; empty matches them by name
+    statistics: str = "checkpoint"  # normalise by π0's own statistics, or by those of the "buffer" that is trained on
+    train_vlm: bool = False  # train its PaliGemma too, as π0's authors do
+    kept_gb: float = 4.0  # memory in which training keeps a frozen PaliGemma's keys and values
+
+
+@dataclass
 class TrainConfig:
     init: str = "bundled"  # a checkpoint whose weights are the start wherever they fit, or "none"
     split: str = "episode"  # hold out whole episodes or whole tasks for validation
@@ -74,6 +83,7 @@ class PolicyConfig:
     k: int = 3  # segments retrieved, at most one from each demonstration
     refinement: float = 1.0  # the share of the expert's correction that is applied to the re-aimed chunks
     retries: int = 2  # how often an episode may start again, after losing the object or getting stuck
+    noise: float = 0.5  # the share of noise in the start of `primed`: 0 is `track`, and 1 is π0 alone
 
 
 @dataclass
@@ -82,14 +92,15 @@ class Config:
     retriever: RetrieverConfig = field(default_factory=RetrieverConfig)
     comparer: ComparerConfig = field(default_factory=ComparerConfig)
     expert: ExpertConfig = field(default_factory=ExpertConfig)
+    pi0: Pi0Config = field(default_factory=Pi0Config)
     train: TrainConfig = field(default_factory=TrainConfig)
     policy: PolicyConfig = field(default_factory=PolicyConfig)
 
 
 _MAY_BE_ZERO = {"layer", "steps", "start_noise", "margin", "adherence", "context_dropout", "validation", "seed"}
-_MAY_BE_ZERO |= {"retries", "refinement"}
+_MAY_BE_ZERO |= {"retries", "refinement", "noise", "kept_gb"}
 _LIMITS = {"resolution": 2048, "width": 4096, "layers": 64, "grid": 32, "k": 64, "flow_steps": 1000, "batch": 65536}
-_LIMITS |= {"validation": 1, "context_dropout": 1, "refinement": 1}
+_LIMITS |= {"validation": 1, "context_dropout": 1, "refinement": 1, "noise": 1}
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
@@ -151,3 +162,7 @@ def _validate(config: Config) -> None:
             raise ConfigError(f"{section}.width is {values['width']}; expected a multiple of {section}.heads.")
     if config.train.split not in ("episode", "task"):
         raise ConfigError(f"train.split is {config.train.split!r}; expected episode or task.")
+    if config.pi0.statistics not in ("checkpoint", "buffer"):
+        raise ConfigError(f"pi0.statistics is {config.pi0.statistics!r}; expected checkpoint or buffer.")
+    if config.pi0 != Pi0Config() and config.backbone.name != PI0:
+        raise ConfigError(f"Got pi0.* settings, but the backbone is {config.backbone.name}; they are for a π0 only.")

@@ -1,21 +1,30 @@
 """The policy: a checkpoint, a buffer and a method."""
 
+import hashlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 
+from ravla.backbones import load_backbone
 from ravla.buffer.buffer import Buffer
-from ravla.config import METHODS, Config, merge, parse_overrides
+from ravla.config import METHODS, PI0, Config, merge, parse_overrides
 from ravla.data import ReadOptions, open_dataset
 from ravla.episode import Episode
 from ravla.errors import ConfigError
 from ravla.files import suggest
+from ravla.pi0.conventions import Statistics
+from ravla.policy.pi0 import Pi0
 from ravla.policy.session import Output, Session
 from ravla.progress import track
+
+if TYPE_CHECKING:
+    from ravla.backbones.paligemma import Pi0Backbone
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +34,7 @@ class Policy:
         if method is not None and method not in METHODS:
             raise ConfigError(f"Unknown method {method!r}. {suggest(str(method), list(METHODS))}")
         self.buffer, self._asked, self._method = buffer, method, ""
-        self.config = config or (buffer.checkpoint.config if buffer.checkpoint else Config())
+        self.config = config or _own_config(buffer)
         self._session = self.session()
 
     @classmethod
@@ -41,21 +50,53 @@ class Policy:
     ) -> "Policy":
         """By default: the bundled checkpoint, a buffer in memory, a GPU if there is one, and the best method.
 
-        `backbone` confirms a checkpoint's `module:function`. `overrides` are settings such as "policy.k=1".
+        `checkpoint` may also be a π0's folder or hub id. `backbone` confirms a checkpoint's `module:function`.
+        `overrides` are settings such as "policy.k=1".
         """
         changes = parse_overrides(overrides)
-        if isinstance(named := changes.get("backbone"), dict) and list(named) == ["name"]:
-            backbone = changes.pop("backbone")["name"]
+        named = changes.get("backbone")
+        named = changes.pop("backbone") if isinstance(named, dict) and set(named) <= {"name", "source"} else {}
+        backbone = named.get("name", backbone)
         opened = Buffer.open(
             buffer.store if isinstance(buffer, Buffer) else buffer, checkpoint, device=device, backbone=backbone
         )
-        config = merge(opened.checkpoint.config if opened.checkpoint else Config(), changes)
-        if fixed := [section for section in changes if section != "policy"]:
+        if "source" in named:  # the backbone's weights have moved
+            opened.backbone = replace(opened.backbone, source=str(named["source"]))
+        config, free = merge(_own_config(opened), changes), ["policy"] if opened.checkpoint else ["policy", "pi0"]
+        if fixed := [section for section in changes if section not in free]:
             raise ConfigError(f"The {fixed[0]} settings were fixed in training; only policy.* can be changed in use.")
         policy = cls(opened, method, config)
+        if policy._is_stock_pi0:
+            Statistics.read(policy._pi0_backbone.release)  # a missing weight or statistic fails here
         if opened.store.exists:
-            policy.method  # noqa: B018  a buffer that does not fit fails here, not at the first step
+            policy.method, policy.pi0  # noqa: B018  and a buffer that does not fit, not at the first step
         return policy
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the checkpoint's weights and statistics, but not with its path."""
+        if self.buffer.checkpoint:
+            return self.buffer.checkpoint.checksum
+        design = self.pi0.expert.design if self.pi0 else None
+        return hashlib.sha256(f"{self.buffer.caches.encoder.feature_cache} {design}".encode()).hexdigest()
+
+    @cached_property
+    def pi0(self) -> Pi0 | None:
+        """The π0 that acts, if the checkpoint is one and the method asks anything of it."""
+        if self.buffer.backbone.name != PI0 or self.method in ("replay", "track"):
+            return None
+        if self.buffer.checkpoint and (expert := self.buffer.checkpoint.pi0):
+            expert.compute_in(self._pi0_backbone.dtype)
+            return Pi0(expert, self._pi0_backbone, self.buffer.spec)
+        return Pi0.stock(self._pi0_backbone, self.buffer.spec, self.config.pi0.cameras)
+
+    @property
+    def _is_stock_pi0(self) -> bool:
+        return self.buffer.checkpoint is None and self.buffer.backbone.name == PI0
+
+    @cached_property
+    def _pi0_backbone(self) -> "Pi0Backbone":
+        return cast("Pi0Backbone", load_backbone(self.buffer.backbone, self.buffer.device))
 
     @property
     def method(self) -> str:
@@ -67,6 +108,15 @@ class Policy:
     def _choose_method(self) -> str:
         robot = self.buffer.spec
         model = self.buffer.model_for(robot)
+        if self._asked == "primed" and not (self._is_stock_pi0 or (model and model.pi0)):
+            raise ConfigError(f"The method primed needs a π0 for the robot {robot.name!r}; name one with --checkpoint.")
+        if self._is_stock_pi0:
+            if self._asked == "ravla":
+                raise ConfigError(
+                    f"The method ravla needs a π0 with a memory: `ravla train {self.buffer.store.path or 'BUFFER'} -o "
+                    f"CHECKPOINT --config pi0 backbone.source={self.buffer.backbone.source}`. Until then, use primed."
+                )
+            return self._asked or "primed"
         if model is None:
             advice = f"Train for it with `ravla train {self.buffer.store.path or 'BUFFER'} -o CHECKPOINT`."
             if self._asked in ("ravla", "vanilla"):
@@ -79,9 +129,9 @@ class Policy:
             return self._asked or "track"
         if model.config.expert.context:
             return self._asked or "ravla"
-        if self._asked not in (None, "vanilla"):
+        if self._asked not in (None, "vanilla", "primed"):
             raise ConfigError(f"This checkpoint was trained without context; its method is vanilla, not {self._asked}.")
-        return "vanilla"
+        return self._asked or "vanilla"
 
     def teach(self, demonstrations: str | Path | Iterable[Episode], **options: Any) -> list[str]:
         """Add demonstrations to the buffer and return their ids. No weight changes.
@@ -100,7 +150,7 @@ class Policy:
         ids = self.buffer.add(demonstrations)
         if not ids:
             raise ConfigError("Got no demonstrations; expected a path or at least one ravla.Episode.")
-        self.method  # noqa: B018  says now if the checkpoint has not met this robot
+        self.method, self.pi0  # noqa: B018  says now if the checkpoint has not met this robot
         return ids
 
     def session(self, seed: int = 0) -> Session:
@@ -116,3 +166,7 @@ class Policy:
     ) -> Output:
         """See `Session.act`."""
         return self._session.act(images, state, instruction, executed)
+
+
+def _own_config(buffer: Buffer) -> Config:
+    return buffer.checkpoint.config if buffer.checkpoint else Config(backbone=buffer.backbone)

@@ -1,4 +1,4 @@
-"""One robot's progress through one episode. All four methods are settings of this one step."""
+"""One robot's progress through one episode. All methods are settings of this one step."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,9 +15,10 @@ from ravla.errors import ConfigError, InstructionError, RavlaError
 from ravla.expert.flow import integrate
 from ravla.expert.guidance import Match, aimed_chunk, compare, guide, segment_at, settle
 from ravla.expert.motion import Motion, chunk_at
-from ravla.features import Features, fast_math
+from ravla.features import Features, Sight, fast_math
 from ravla.policy.checks import familiarity, require_demonstrated, warn_if_turned
 from ravla.policy.course import Course
+from ravla.policy.pi0 import Look
 from ravla.policy.places import find_places
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class Session:
         features = self.buffer.caches.encoder.backbone.encode(frames[None], task.instruction)
         while True:
             try:
-                return self.step(task, features, state, executed)
+                return self.step(task, features, state, executed, frames)
             except EpisodeRemovedError:  # by another writer, a moment ago
                 self.buffer.forget()
                 stale, task, executed = task, self.buffer.task(instruction), 0
@@ -71,27 +72,44 @@ class Session:
                     raise
 
     @torch.no_grad()
-    def step(self, task: Task, features: Features, state: np.ndarray, executed: int | None = None) -> Output:
-        """`act`, for an observation that is already checked and encoded."""
+    def step(
+        self,
+        task: Task,
+        features: Features,
+        state: np.ndarray,
+        executed: int | None = None,
+        frames: np.ndarray | None = None,
+    ) -> Output:
+        """`act`, for an observation that is already checked and encoded. Only π0 needs its `frames`."""
         spec, method, encoder = self.buffer.spec, self.policy.method, self.buffer.caches.encoder
         model = encoder.checkpoint
         motion = model.motion if model else task.motion
         require_demonstrated(state, task, motion)
-        key, course = encoder.keys(features)[0], self._course
+        key, course, settings = encoder.keys(features)[0], self._course, self.policy.config.policy
         if not (course and course.advance(task, state, motion, spec.stride if executed is None else int(executed))):
-            settings = self.policy.config.policy
             places = find_places(task, key, state, motion, settings.k if method == "ravla" else 1)
             course = self._course = Course(task, state, places, settings.retries)
-        if model and method == "vanilla":
-            chunk = self._flow(model, features, state, None)[0]
+        pi0, look = self.policy.pi0, Look(frames, task.instruction, state, self._noise)
+        if method == "vanilla":
+            if pi0:
+                chunk = pi0.alone(look)
+            elif model:
+                chunk = self._flow(model, model.see(features), state, None)
             return self._output(chunk, state, motion, [], familiarity(task, key), done=False)
         if model and method == "ravla":
-            chunk, confidence = self._flow(model, features, state, course)
+            sight = model.see(features)
+            found = self._compare(model, sight, state, course)
+            if pi0:
+                chunk = pi0.guided(look, *found, motion, settings.refinement)
+            else:
+                chunk = self._flow(model, sight, state, found)
+            confidence = float(np.mean([match.same_task for match in found[0]]))
             # A comparer that was trained on one task has never seen a wrong scene, and believes in any.
             confidence = min(confidence, 2 * familiarity(task, key)) if len(task.episodes) > 1 else confidence
             chunk, confidence = course.way_back(motion) if course.returning else chunk, confidence * (not course.stuck)
         else:
             chunk, confidence = _copy(course, method, key, motion), familiarity(task, key)
+            chunk = pi0.primed(look, course.places[0], motion, settings.noise) if pi0 else chunk
 
         if course.at_end and course.held is None:
             course.held = motion.hold(state, course.places[0][0].actions[-1], spec)
@@ -108,32 +126,35 @@ class Session:
         chunk = motion.limit(chunk.astype(np.float32), state, self.buffer.spec)
         return Output(chunk[: self.buffer.spec.stride].copy(), chunk, sources, confidence, done)
 
+    def _compare(self, model: Checkpoint, sight: Sight, state: np.ndarray, course: Course) -> tuple[list[Match], Sight]:
+        """Follow `course` to where its places fit the scene. Returns their matches and frames, the surest first."""
+        spec, places = model.spec, course.places
+        then = model.see(self.buffer.caches.gather((e, segment_at(e, step, spec)) for e, step in places))
+        now, states = sight.take([0] * len(places)), np.tile(state, (len(places), 1))
+        with fast_math(model.background.device):
+            found = compare(model.comparer, now, then, states, places, model.motion, spec)
+        order = sorted(range(len(places)), key=lambda row: found[row].doubt)
+        matches = [found[row] for row in order]
+        course.follow([(places[row][0], found[row].step) for row in order], matches)
+        return matches, then.take(order)
+
     def _flow(
-        self, model: Checkpoint, features: Features, state: np.ndarray, course: Course | None
-    ) -> tuple[np.ndarray, float]:
-        """The expert's chunk, from the re-aimed chunks of `course` or with none from noise; and the belief that the
-        scene is the demonstrated one."""
+        self, model: Checkpoint, sight: Sight, state: np.ndarray, found: tuple[list[Match], Sight] | None
+    ) -> np.ndarray:
+        """The expert's chunk, from the re-aimed chunks of the matches `found`, or with none from noise."""
         spec, motion, device = model.spec, model.motion, model.background.device
         with fast_math(device):
-            sight, segments, same_task = model.see(features), None, 0.0
-            if course:
-                places = course.places
-                then = model.see(self.buffer.caches.gather((e, segment_at(e, step, spec)) for e, step in places))
-                now, states = sight.take([0] * len(places)), np.tile(state, (len(places), 1))
-                found = compare(model.comparer, now, then, states, places, motion, spec)
-                order = sorted(range(len(places)), key=lambda row: found[row].doubt)
-                matches = [found[row] for row in order]
-                course.follow([(places[row][0], found[row].step) for row in order], matches)
-                start, context = guide(matches, then.take(order), state[None], motion, spec)
-                segments, same_task = model.expert.segments(context), float(np.mean([m.same_task for m in matches]))
+            if found:
+                start, context = guide(*found, state[None], motion, spec)
+                segments = model.expert.segments(context)
             else:
-                start = torch.randn(1, spec.window, spec.action_dim, generator=self._noise).to(device)
+                start, segments = torch.randn(1, spec.window, spec.action_dim, generator=self._noise).to(device), None
             own = torch.tensor((state - motion.state_mean) / motion.state_scale, device=device)[None]
             field = model.expert.field(model.expert.present(sight, own), segments)
             chunk = integrate(field, start, model.config.expert.flow_steps)
-            if course:
+            if found:
                 chunk = torch.lerp(start, chunk, self.policy.config.policy.refinement)
-        return chunk[0].cpu().numpy() * motion.action_scale + motion.action_mean, same_task
+        return chunk[0].cpu().numpy() * motion.action_scale + motion.action_mean
 
 
 def _copy(course: Course, method: str, key: np.ndarray, motion: Motion) -> np.ndarray:
