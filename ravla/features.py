@@ -42,6 +42,8 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware computes it directly, which is several times faster than float32."""
+    if torch.jit.is_tracing():  # for ONNX Runtime, which has no bfloat16 on a CPU
+        return torch.float32
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

@@ -14,35 +14,49 @@ from torch import Tensor
 from ravla.errors import CheckpointError
 from ravla.features import CODE_SCALE, Features, fast_dtype
 
+GPU_BATCH = 32
+
 
 class Backbone(ABC):
     """Subclass this, and name a function `(config, device) -> Backbone` as `backbone.name=module:function`."""
 
     revision: str = "main"  # changes whenever the weights do; caches are filed under it
+    cpu_batch: int = 4  # segments encoded at once in indexing; larger batches fall out of a CPU's cache
 
     def __init__(self, resolution: int, device: torch.device) -> None:
         self.resolution, self.device, self.dtype = resolution, device, fast_dtype(device)
+
+    @property
+    def batch(self) -> int:
+        return self.cpu_batch if self.device.type == "cpu" else GPU_BATCH
 
     @abstractmethod
     def forward(self, pixels: Tensor, instruction: str) -> tuple[Tensor, Tensor]:
         """Pixels (B, cameras, 3, R, R) from 0 to 1 give patches (B, cameras, G * G, D), row by row, and text (B, E)."""
 
+    def pixels(self, frames: np.ndarray) -> Tensor:
+        """uint8 (B, cameras, size, size, 3) frames as `forward` takes them."""
+        return self._scaled(torch.tensor(frames, device=self.device).flatten(0, 1)).unflatten(0, frames.shape[:2])
+
+    def _scaled(self, images: Tensor) -> Tensor:
+        pixels = images.permute(0, 3, 1, 2) / 255
+        if pixels.shape[-1] == self.resolution:
+            return pixels
+        return F.interpolate(pixels, self.resolution, mode="bilinear", antialias=True)
+
     @torch.no_grad()
     def encode(self, frames: np.ndarray, instruction: str) -> Features:
         """uint8 (B, cameras, size, size, 3) frames as features."""
-        pixels = torch.tensor(frames, device=self.device).flatten(0, 1).permute(0, 3, 1, 2) / 255
-        if pixels.shape[-1] != self.resolution:
-            pixels = F.interpolate(pixels, self.resolution, mode="bilinear", antialias=True)
-        patches, text = self.forward(pixels.unflatten(0, frames.shape[:2]), instruction)
-        return Features(_quantise(patches), _quantise(text))
+        patches, text = self.forward(self.pixels(frames), instruction)
+        return Features(quantise(patches), quantise(text))
 
 
-def _quantise(tokens: Tensor) -> Tensor:
+def quantise(tokens: Tensor) -> Tensor:
     return F.layer_norm(tokens.float(), tokens.shape[-1:]).mul_(CODE_SCALE).round_().clamp_(-127, 127).to(torch.int8)
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -81,7 +95,7 @@ class Pretrained(NamedTuple):
     def model(self, device: torch.device, dtype: torch.dtype) -> Any:
         from transformers import AutoModel
 
-        with _quietly():  # the report would list the unused classifier; what matters is checked here
+        with quietly():  # the report would list the unused classifier; what matters is checked here
             model, report = self.load(AutoModel, dtype=dtype, output_loading_info=True)
         if report["missing_keys"]:
             raise CheckpointError(f"{self.name} lacks the weights {sorted(report['missing_keys'])}; download it again.")

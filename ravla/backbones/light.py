@@ -2,16 +2,23 @@
 
 from abc import abstractmethod
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ravla.backbones.base import Backbone, Pretrained
+from ravla.backbones.base import Backbone, Pretrained, quantise
 from ravla.backbones.text import embed_text
+from ravla.compiled import Compiled
 from ravla.config import BackboneConfig
 from ravla.errors import ConfigError
+from ravla.features import Features
+from ravla.threads import one_thread, spread
 
 
 class ImageAndText(Backbone):
+    """Each image is encoded alone, so on a CPU each thread takes whole images."""
+
+    cpu_batch = 16
     source: Pretrained
     patch: int
     layers: int
@@ -27,13 +34,30 @@ class ImageAndText(Backbone):
         self.model, self.revision = source.model(device, self.dtype), source.commit()
         self.mean = torch.tensor([0.485, 0.456, 0.406], device=device).view(3, 1, 1)  # ImageNet's
         self.std = torch.tensor([0.229, 0.224, 0.225], device=device).view(3, 1, 1)
+        self._look = Compiled(lambda images: [self._codes(images)], device)
 
     @abstractmethod
     def patches(self, pixels: Tensor) -> Tensor: ...
 
+    def _read(self, pixels: Tensor) -> Tensor:
+        return self.patches(((pixels - self.mean) / self.std).to(self.dtype))
+
+    def _codes(self, images: Tensor) -> Tensor:
+        return quantise(self._read(self._scaled(images.to(self.device))))
+
     def forward(self, pixels: Tensor, instruction: str) -> tuple[Tensor, Tensor]:
-        patches = self.patches(((pixels.flatten(0, 1) - self.mean) / self.std).to(self.dtype))
-        return patches.unflatten(0, pixels.shape[:2]), embed_text(instruction).to(self.device).expand(len(pixels), -1)
+        patches = self._read(pixels.flatten(0, 1)).unflatten(0, pixels.shape[:2])
+        return patches, embed_text(instruction).to(self.device).expand(len(pixels), -1)
+
+    def encode(self, frames: np.ndarray, instruction: str) -> Features:
+        with one_thread():
+            images = torch.from_numpy(np.require(frames, requirements=["C", "W"])).flatten(0, 1)
+            if self.device.type == "cpu":
+                codes = torch.cat(spread(self._codes, images.split(1)))
+            else:  # a graph for each size of batch would hold much memory, and gain little
+                codes = self._look(images)[0] if len(frames) == 1 else self._codes(images)
+            text = quantise(embed_text(instruction)).to(self.device).repeat(len(frames), 1)
+            return Features(codes.unflatten(0, frames.shape[:2]), text)
 
 
 class Dinov2(ImageAndText):
@@ -61,7 +85,30 @@ class ResNet(ImageAndText):
     def __init__(self, config: BackboneConfig, device: torch.device) -> None:
         super().__init__(config, device)
         del self.model.encoder.stages[config.layer :]
-        self.model.to(memory_format=torch.channels_last)
+        for layer in [layer for layer in self.model.modules() if hasattr(layer, "normalization")]:
+            folded = nn.utils.fuse_conv_bn_eval(layer.convolution.float(), layer.normalization.float())
+            folded.to(self.dtype, memory_format=torch.channels_last)
+            packs = device.type == "cpu" and self.dtype == torch.bfloat16
+            layer.convolution, layer.normalization = PackedConvolution(folded) if packs else folded, nn.Identity()
+        for layer in self.model.modules():
+            if isinstance(layer, nn.ReLU):
+                layer.inplace = True
 
     def patches(self, pixels: Tensor) -> Tensor:
-        return self.model(pixels).last_hidden_state.flatten(2).mT
+        return self.model.encoder(self.model.embedder(pixels)).last_hidden_state.flatten(2).mT
+
+
+class PackedConvolution(nn.Module):
+    """Keeps its weights in oneDNN's own layout, as `torch.compile` would. `nn.Conv2d` rearranges them at each call."""
+
+    def __init__(self, plain: nn.Conv2d) -> None:
+        super().__init__()
+        self._geometry, self._bias = (plain.padding, plain.stride, plain.dilation, plain.groups), plain.bias
+        self._weight = torch.ops.mkldnn._reorder_convolution_weight(
+            plain.weight,
+            *self._geometry,
+            [1, plain.in_channels, 56, 56],  # a typical input, to choose the layout by
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.ops.mkldnn._convolution_pointwise(maps, self._weight, self._bias, *self._geometry, "none", [], "")

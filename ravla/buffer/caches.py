@@ -47,7 +47,8 @@ class Encoder:
 
     @cached_property
     def feature_cache(self) -> str:
-        settings = json.dumps([CACHE_VERSION, asdict(self.resolved)])
+        named = {name: value for name, value in asdict(self.resolved).items() if name != "source"}  # it may move
+        settings = json.dumps([CACHE_VERSION, named])
         return "features-" + hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     @cached_property

@@ -97,7 +97,7 @@ class Expert(nn.Module):
         """
         sources = [present] * len(self.layers)
         if segments is not None:
-            ranks = layer_ranks(segments.shape[1], len(self.layers))
+            ranks = layer_ranks(int(segments.shape[1]), len(self.layers))
             sources = [torch.cat([present, segments[:, rank]], 1) for rank in ranks]
         layers = cast(list[Layer], self.layers)
         memories = [layer.cross.remember(_norm(source)) for layer, source in zip(layers, sources, strict=True)]
