@@ -19,6 +19,7 @@ class BackboneConfig:
     resolution: int = 224  # side of the image that the backbone sees
     layer: int = 3  # how many layers are run
     revision: str = ""  # of the weights on the hub; empty is the commit that ravla was tested with
+    source: str = field(default="", compare=False)  # the folder or hub id of a paligemma or pi0
 
 
 @dataclass

@@ -8,14 +8,17 @@ import torch
 
 from ravla.backbones.base import Backbone
 from ravla.backbones.light import Dinov2, ResNet
+from ravla.backbones.paligemma import PaliGemma, Pi0Backbone
 from ravla.backbones.smolvlm import SmolVLM
-from ravla.config import BackboneConfig
+from ravla.config import PI0, BackboneConfig
 from ravla.errors import ConfigError
 from ravla.files import load_function, suggest
 
 __all__ = ["BUILT_IN", "Backbone", "load_backbone"]
 BUILT_IN: dict[str, Callable[[BackboneConfig, torch.device], Backbone]] = {
     "dinov2": Dinov2,
+    "paligemma": PaliGemma,
+    PI0: Pi0Backbone,
     "resnet": ResNet,
     "smolvlm2": SmolVLM,
 }

@@ -125,6 +125,8 @@ class Release:
 
         saved = [place for place in (self.folder, self.folder / "tokenizer") if any(place.glob("tokenizer*.json"))]
         name = saved[0] if saved else self.settings.get("text_tokenizer_name", PALIGEMMA)
+        if saved and not any((name / file).is_file() for file in ("tokenizer.json", "tokenizer.model")):
+            raise CheckpointError(f"{name} has a tokenizer's settings but no tokenizer.json. Copy it again.")
         try:
             return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         except Exception as error:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,19 +16,24 @@ from lightning.fabric.loggers import TensorBoardLogger
 from lightning.fabric.plugins.environments import SLURMEnvironment
 from lightning.fabric.strategies import DDPStrategy
 
+from ravla.backbones.paligemma import Pi0Backbone
 from ravla.buffer.caches import Caches, Encoder
 from ravla.buffer.store import Store
 from ravla.checkpoint import WEIGHTS, Checkpoint
-from ravla.config import Config, TrainConfig
+from ravla.config import PI0, Config, TrainConfig
 from ravla.errors import ConfigError, DataError
 from ravla.expert.motion import Motion
+from ravla.expert.pi0 import Design
 from ravla.features import choose_device
 from ravla.files import suggest, write_atomically
+from ravla.pi0.conventions import Statistics
+from ravla.pi0.release import pin
 from ravla.processes import rank_and_count
 from ravla.progress import track
 from ravla.training.loop import Run
 from ravla.training.objectives import ComparerObjective, ExpertObjective, RetrieverObjective, Sampler
 from ravla.training.pairs import Item, pair_up
+from ravla.training.pi0 import Pi0Objective
 
 RUN_FILE = "run.json"
 BACKGROUND_SAMPLES = 1000
@@ -41,7 +47,7 @@ def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkp
     for store in stores:
         stores[0].spec.require_same(store.spec, str(stores[0]), str(store))
     fabric = _fabric(config.train.device, folder)
-    encoder = Encoder(config.backbone, fabric.device)
+    encoder = Encoder(pin(config.backbone), fabric.device)
     config = replace(config, backbone=encoder.resolved)
     caches = [Caches(store, encoder) for store in stores]
     by_id = {episode.id: Item(episode, cache) for cache in caches for episode in cache.store.episodes}
@@ -51,6 +57,8 @@ def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkp
     training, validation = split(items, config.train)
     initial = None if config.train.init == "none" else Checkpoint.load(_init_folder(config.train.init))
     motion, run = _prepare(fabric, folder, config, training, validation, initial)
+    pi0 = cast(Pi0Backbone, encoder.backbone) if config.backbone.name == PI0 else None
+    design = _design(pi0, config, training[0], motion, initial) if pi0 else None
     if _claim(folder, config, sorted(by_id), fabric):
         log.info("%s is already trained with these settings and episodes.", folder)
         return Checkpoint.load(folder)
@@ -61,9 +69,14 @@ def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkp
     for item in track(missing, "Encoding frames", len(missing)):
         item.caches.features(item.episode, 0, 1)
     fabric.barrier()
-    model = _new_model(config, training, motion, initial).to(fabric.device)
+    torch.manual_seed(config.train.seed)
+    model = Checkpoint(config, training[0].episode.spec, training[0].caches.shape, motion, design)
+    if pi0 and model.pi0:
+        model.pi0.copy_weights(pi0.stock)
+    _initialise(model, training, initial)
+    model.to(fabric.device)
     for objective in OBJECTIVES if config.expert.context else (ExpertObjective,):
-        run.fit(objective(model))
+        run.fit(Pi0Objective(model, pi0) if pi0 and objective is ExpertObjective else objective(model))
     fabric.barrier()
     if fabric.is_global_zero:
         fabric.logger.finalize("success")
@@ -141,10 +154,21 @@ def _prepare(
     return motion, run
 
 
-def _new_model(config: Config, training: list[Item], motion: Motion, initial: Checkpoint | None) -> Checkpoint:
-    torch.manual_seed(config.train.seed)
-    model = Checkpoint(config, training[0].episode.spec, training[0].caches.shape, motion)
-    model.trained_on = {item.episode.motion for item in training}
+def _design(pi0: Pi0Backbone, config: Config, item: Item, motion: Motion, initial: Checkpoint | None) -> Design:
+    """How π0 meets this robot. Raises if it cannot."""
+    if initial and initial.pi0 and _continues(initial, config, item):
+        return initial.pi0.design
+    if config.pi0.statistics == "buffer":
+        state = motion.state_mean.tolist(), motion.state_scale.tolist()
+        action = motion.action_mean.tolist(), motion.action_scale.tolist()
+        statistics = Statistics(*state, *action, relative=[False] * len(motion.action_mean))
+    else:
+        statistics = Statistics.read(pi0.release)
+    return Design.of(pi0.release, statistics, item.episode.spec, config.pi0.cameras)
+
+
+def _initialise(model: Checkpoint, training: list[Item], initial: Checkpoint | None) -> None:
+    config, model.trained_on = model.config, {item.episode.motion for item in training}
     if initial and initial.config.backbone == config.backbone:
         own = model.state_dict()
         fitting = {k: v for k, v in initial.state_dict().items() if k in own and v.shape == own[k].shape}
@@ -157,7 +181,6 @@ def _new_model(config: Config, training: list[Item], motion: Motion, initial: Ch
             item = training[index]
             total += item.caches.gather([(item.episode, int(rng.integers(item.episode.segments)))]).patches[0].cpu()
         model.background.copy_(total / BACKGROUND_SAMPLES)
-    return model
 
 
 def _claim(folder: Path, config: Config, ids: list[str], fabric: Fabric) -> bool:

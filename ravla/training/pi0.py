@@ -1,0 +1,90 @@
+"""The expert's stage, where the expert is π0."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ravla.backbones.paligemma import Pi0Backbone
+from ravla.checkpoint import Checkpoint
+from ravla.expert.flow import adherence_loss, field_error, sample_times
+from ravla.expert.guidance import compare
+from ravla.expert.motion import chunk_at
+from ravla.pi0.prefix import Prefix
+from ravla.policy.pi0 import Pi0
+from ravla.training.objectives import Objective, Sampler, Segment, retrieve
+
+RAMP = 0.1  # over this share of the steps, the flow's start moves from π0's noise to the retrieved chunks
+
+
+class Pi0Objective(Objective):
+    part = "expert"
+
+    def __init__(self, model: Checkpoint, backbone: Pi0Backbone) -> None:
+        super().__init__(model)
+        assert model.pi0 is not None
+        self.pi0 = Pi0(model.pi0, backbone, model.spec)
+        self._kept: dict[Segment, Tensor] = {}
+        self._room = model.config.pi0.kept_gb * 1e9
+
+    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+        pi0, settings, expert, memory = self.pi0, self.settings, self.pi0.expert, self.pi0.expert.memory
+        queries = [sampler.segment(rng) for _ in range(settings.batch)]
+        states = np.stack([item.state(i) for item, i in queries])
+        chunks = self.tensor([self._chunk(query) for query in queries])
+        chunk = pi0.statistics.actions(chunks, self.tensor(states), pi0.sizes.max_action_dim)
+        prefix, state = self._prefix(queries), pi0.statistics.state(self.tensor(states), pi0.sizes.max_state_dim)
+        noise, times = torch.randn_like(chunk), sample_times(len(chunk), chunk.device)
+        if memory is None:
+            return {"loss": field_error(expert.field(prefix, state), noise, chunk, times).mean()}
+
+        if memory.training:
+            memory.trust.add_(1 / (RAMP * settings.steps)).clamp_(max=1)
+        count = int(rng.integers(1, min(self.model.config.policy.k, 2) + 1))
+        shown = [segment for query in queries for segment in retrieve(rng, query, count, spread=0.4)]
+        model, then, rows = self.model, self.see(shown), np.arange(len(queries)).repeat(count)
+        with torch.no_grad():
+            now, places = self.see(queries).take(rows.tolist()), [(i.episode, j * model.spec.stride) for i, j in shown]
+            matches = compare(model.comparer, now, then, states[rows], places, model.motion, model.spec)
+        start, context = pi0.retrieved(matches, then, states, model.motion)
+        segments = memory.segments(context)
+
+        recalls = torch.rand(len(chunk), device=chunk.device) >= settings.context_dropout
+        start = torch.where(recalls[:, None, None], memory.start(noise, start + settings.start_noise * noise), noise)
+        # Both branches share the start, the noise and the times, so only the context can tell them apart.
+        relevant, irrelevant = (
+            field_error(expert.field(prefix, state, given, recalls), start, chunk, times)
+            for given in (segments, segments.roll(1, 0))
+        )
+        margin = settings.margin * model.spec.action_dim / chunk.shape[2]  # no context can matter to the padding
+        adherence = adherence_loss(relevant[recalls], irrelevant[recalls], margin).nan_to_num()
+        return {
+            "loss": relevant.mean() + settings.adherence * adherence,
+            "adherence": adherence.detach(),
+            "error": relevant[recalls].detach().mean(),
+            "irrelevant_error": irrelevant[recalls].detach().mean(),
+            "alone_error": relevant[~recalls].detach().mean(),
+        }
+
+    def _chunk(self, query: Segment) -> np.ndarray:
+        """The actions over π0's horizon. A relabelled chunk ends with the robot's window, and its last row repeats."""
+        item, segment = query
+        if "chunk" in item.episode.labels:
+            return chunk_at(item.chunk(segment), 0, self.pi0.horizon.window)
+        return chunk_at(item.episode.actions, segment * self.model.spec.stride, self.pi0.horizon.window)
+
+    def _prefix(self, queries: Sequence[Segment]) -> Prefix:
+        """A frozen PaliGemma's answers are kept in the host's memory, as far as `pi0.kept_gb` allows."""
+        if self.pi0.expert.vlm is not None:
+            return self._read(queries)
+        missing = [query for query in dict.fromkeys(queries) if query not in self._kept]
+        fresh = dict(zip(missing, self._read(missing).rows(), strict=True)) if missing else {}
+        for query, row in fresh.items():
+            if row.nbytes <= self._room:
+                self._kept[query], self._room = row.cpu(), self._room - row.nbytes
+        return Prefix.of([fresh[q] if q in fresh else self._kept[q].to(self.pi0.backbone.device) for q in queries])
+
+    def _read(self, queries: Sequence[Segment]) -> Prefix:
+        frames = np.stack([next(item.episode.frames(i, i + 1)) for item, i in queries])
+        return self.pi0.prefix(frames, [item.episode.instruction for item, _ in queries])
