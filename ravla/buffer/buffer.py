@@ -19,7 +19,7 @@ from ravla.buffer.search import KeyIndex
 from ravla.buffer.store import Store
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
 from ravla.buffer.tasks import resolve
-from ravla.checkpoint import Checkpoint
+from ravla.checkpoint import Checkpoint, load_models
 from ravla.config import BackboneConfig
 from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError, RobotError
@@ -110,9 +110,8 @@ class Buffer:
         `checkpoint` makes the keys; by default the bundled one. `backbone` confirms a checkpoint's `module:function`.
         """
         store = path if isinstance(path, Store) else Store(path)
-        model, chosen = Checkpoint.load(checkpoint), choose_device(device)
-        model.allow_backbone(backbone)
-        return cls(store, model.to(chosen), model.config.backbone, chosen)
+        (model, config), chosen = load_models(checkpoint, backbone), choose_device(device)
+        return cls(store, model.to(chosen) if model else None, config, chosen)
 
     @property
     def spec(self) -> RobotSpec:

@@ -20,6 +20,7 @@ from ravla.buffer.frames import square
 from ravla.buffer.settings import Settings
 from ravla.buffer.store import Store
 from ravla.buffer.stored import DamagedEpisodeError, EpisodeRemovedError
+from ravla.config import PI0
 from ravla.data import Dataset, ReadOptions, open_dataset
 from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError, RobotError
@@ -103,6 +104,8 @@ def _describe(store: Store, spec: RobotSpec, encoder: Encoder, has_checkpoint: b
         return
     if not store.exists:
         log.info("The robot is %s. To correct that, index into a new buffer with robot.KEY=value.", spec.describe())
+    if encoder.config.name == PI0 and not has_checkpoint:  # a stock π0 acts with no training
+        return
     log.info(
         "%s, so the keys are the backbone's own and the policy acts by track. Next: `ravla train %s -o CHECKPOINT`.",
         f"The checkpoint has not met the robot {spec.name!r}" if has_checkpoint else "There is no checkpoint",

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +57,7 @@ class Settings:
         if self.checkpoint == NO_CHECKPOINT:
             return Buffer(store, None, merge(Config(), {"backbone": self.backbone}).backbone, self._device())
         buffer = Buffer.open(store, self.checkpoint, device=self._device(), backbone=self.backbone.get("name"))
+        buffer.backbone = replace(buffer.backbone, source=self.backbone.get("source", buffer.backbone.source))
         trained = asdict(buffer.backbone)
         for key, value in self.backbone.items():
             if trained.get(key) != value:
