@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import safetensors
+
 from ravla.config import PI0, BackboneConfig
 from ravla.errors import CheckpointError
 
@@ -21,6 +23,7 @@ GEMMAS = {  # LeRobot names the two Gemma stacks; in all else they are transform
 }
 SHARED_SETTINGS = ("chunk_size", "max_state_dim", "max_action_dim", "num_inference_steps", "min_period", "max_period")
 UNUSED = "model.dit.embed_tokens.weight"  # the expert reads no words
+WORD_TABLE = "paligemma_with_expert.paligemma.model.language_model.embed_tokens.weight"
 _HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 
 
@@ -87,7 +90,7 @@ class Release:
     def revision(self) -> str:
         """A hash of the weights, wherever they lie."""
         digest = hashlib.sha256()
-        for path in sorted(self.folder.glob("model*.safetensors")):
+        for path in self._weight_files():
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:16]
@@ -117,7 +120,20 @@ class Release:
                     f"{self.source} {fault} {len(found)} weight(s): {', '.join(found[:5])}. Expected all that its "
                     f"{CONFIG} describes; copy or download it again."
                 )
+        self._prefer_word_table(model)
         return model.eval().requires_grad_(False)
+
+    def _prefer_word_table(self, model: Any) -> None:
+        """transformers reads the word embeddings from LeRobot's `lm_head`. Newer LeRobot saves both and trains only
+        the embeddings, which leaves that copy stale."""
+        for path in self._weight_files():
+            with safetensors.safe_open(path, "pt") as file:
+                for name in filter(lambda name: name.endswith(WORD_TABLE), file.keys()):
+                    table = model.get_input_embeddings().weight
+                    table.data = file.get_tensor(name).to(table.dtype)
+
+    def _weight_files(self) -> list[Path]:
+        return sorted(self.folder.glob("model*.safetensors"))
 
     def tokenizer(self) -> Any:
         """The one saved with the checkpoint, or else the one that it names."""
@@ -137,7 +153,7 @@ class Release:
 
     def facts(self) -> dict[str, Any]:
         """What `ravla inspect` shows. No weight is read."""
-        config, size = self.architecture(), sum(path.stat().st_size for path in self.folder.glob("model*.safetensors"))
+        config, size = self.architecture(), sum(path.stat().st_size for path in self._weight_files())
         facts = {"model": self.kind, "layout": "LeRobot" if self.from_lerobot else "transformers", "bytes": size}
         return facts | {key: getattr(config, key) for key in SHARED_SETTINGS[:4]}
 

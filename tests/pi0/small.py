@@ -43,10 +43,13 @@ def sizes():
 
 
 def model(seed=0):
-    """Its weights are far larger than transformers' initial ones, so that every input shows in the output."""
     torch.manual_seed(seed)
-    stock = PI0ForConditionalGeneration(PI0Config(**sizes())).eval().requires_grad_(False)
-    for weight in stock.parameters():
+    return roughened(PI0ForConditionalGeneration(PI0Config(**sizes())))
+
+
+def roughened(stock):
+    """With weights far larger than the initial ones, so that every input shows in the output."""
+    for weight in stock.eval().requires_grad_(False).parameters():
         weight.add_(torch.randn_like(weight) * (0.1 if weight.ndim == 1 else 0.7 * weight[0].numel() ** -0.5))
     return stock
 
@@ -64,13 +67,15 @@ def save_transformers(stock, folder):
     return folder
 
 
-def save_lerobot(stock, folder, cameras=("top", "spare", "hand"), prefix="model."):
+def lerobot_name(name):
+    ours = next((start for start in LEROBOT_NAMES if name.startswith(start)), "")
+    return LEROBOT_NAMES.get(ours, "") + name.removeprefix(ours)
+
+
+def save_lerobot(stock, folder, cameras=("top", "spare", "hand")):
     """The files of LeRobot 0.7's `save_pretrained`, with the sizes that it has no name for added to config.json."""
     tokenizer().save_pretrained(folder / "tokenizer")
-    weights = {}
-    for name, weight in stock.state_dict().items():
-        ours = next((start for start in LEROBOT_NAMES if name.startswith(start)), "")
-        weights[prefix + LEROBOT_NAMES.get(ours, "") + name.removeprefix(ours)] = weight
+    weights = {f"model.{lerobot_name(name)}": weight for name, weight in stock.state_dict().items()}
     save_file(weights, folder / "model.safetensors")
     features = {f"observation.images.{name}": {"type": "VISUAL", "shape": [3, 32, 32]} for name in cameras}
     features["observation.state"] = {"type": "STATE", "shape": [3]}
@@ -135,6 +140,7 @@ def stock_chunk(stock, seen, seed=0, **options):
     return in_units(stock.sample_actions(noise=noise(seed), **stock_inputs(*seen, **options)))
 
 
-def assert_same(chunk, expected):
-    """To 1e-5 in π0's own normalised units."""
-    assert np.abs((chunk - expected) / STATISTICS["actions_std"]).max() < 1e-5
+def assert_same(chunk, expected, tolerance=1e-5):
+    """In π0's own normalised units."""
+    difference = np.abs((chunk - expected) / STATISTICS["actions_std"]).max()
+    assert difference < tolerance, difference
