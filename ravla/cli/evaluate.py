@@ -13,7 +13,10 @@ from ravla.errors import ConfigError
 if TYPE_CHECKING:
     from ravla.policy import Policy
 
-USAGE = "metaworld/TASK or module:function; with none, score recorded episodes. Then any policy.* settings."
+USAGE = (
+    "metaworld/TASK, libero_SUITE[/NUMBER] or module:function; with none, score recorded episodes. "
+    "Then any policy.* settings."
+)
 
 
 def evaluate(
@@ -21,7 +24,7 @@ def evaluate(
     arguments: Annotated[list[str] | None, options.words("[ENV] [key=value]...", USAGE)] = None,
     checkpoint: options.Checkpoint = None,
     method: options.Method = None,
-    trials: Annotated[int, Option(min=1, max=1_000_000, help="How many starting positions.")] = 20,
+    trials: Annotated[int, Option(min=1, max=1_000_000, help="How many starting positions for a task.")] = 20,
     seed: Annotated[int, Option(min=0, max=2**31, help="The first starting position.")] = 1000,
     output: Annotated[Path | None, Option("-o", "--output", help="A folder for results; a run resumes there.")] = None,
     videos: Annotated[bool, Option("--videos", help="Save a video of each failure under -o.")] = False,
@@ -34,7 +37,7 @@ def evaluate(
     if videos and not (envs and output):
         raise ConfigError("--videos needs an ENV to film and a folder to write to; give both, the folder with -o.")
     from ravla.evaluation.scores import tally
-    from ravla.evaluation.trials import Setup, run_trials
+    from ravla.evaluation.trials import Setup, run_suite
     from ravla.processes import worker_pool
 
     setup = Setup(envs[0] if envs else "", buffer, checkpoint, method, tuple(settings))
@@ -43,12 +46,15 @@ def evaluate(
         _offline(policy, output, json)
         return
     with worker_pool(trials) as pool:
-        results = run_trials(setup, range(seed, seed + trials), pool, output, videos)
-    score = tally([trial.success for trial in results])
+        results = run_suite(setup, range(seed, seed + trials), pool, output, videos)
+    rows = [{"env": env, **asdict(trial)} for env, done in results.items() for trial in done]
+    score = tally([row["success"] for row in rows])
+    tasks = {env: tally([trial.success for trial in done]) for env, done in results.items()}
     if json:
-        print_json({"env": setup.env, "method": policy.method, **score, "results": list(map(asdict, results))})
+        print_json({"env": setup.env, "method": policy.method, **score, "tasks": tasks, "results": rows})
         return
-    print_successes(f"{setup.env}, seeds {seed} to {seed + trials - 1}:", {policy.method: score})
+    each = {f"{policy.method} on {env}": scored for env, scored in tasks.items() if len(tasks) > 1}
+    print_successes(f"{setup.env}, seeds {seed} to {seed + trials - 1}:", each | {policy.method: score})
     if output:
         stdout(f"Each trial's result is under {output}.")
 

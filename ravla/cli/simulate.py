@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from ravla.cli.console import print_json, print_successes, stdout
 from ravla.cli.options import Json
+from ravla.errors import ConfigError
 from ravla.progress import track
 
 
@@ -30,15 +31,22 @@ def demo(
 
 
 def record(
-    env: Annotated[str, Argument(help="metaworld/TASK, or module:function.")],
+    env: Annotated[str, Argument(help="metaworld/TASK, libero_SUITE[/NUMBER], or module:function.")],
     output: Annotated[Path, Option("-o", "--output", help="The new data set's folder.")],
-    count: Annotated[int, Option("-n", min=1, help="How many successful demonstrations.")] = 3,
+    count: Annotated[int, Option("-n", min=1, help="How many successful demonstrations of a task.")] = 3,
     seed: Annotated[int, Option(min=0, help="The first starting position to try.")] = 0,
+    source: Annotated[Path | None, Option("--from", help="Replay LIBERO's HDF5 file, or a folder of them.")] = None,
 ) -> None:
-    """Record scripted demonstrations as a LeRobot v3.0 data set."""
+    """Record scripted or replayed demonstrations as a LeRobot v3.0 data set."""
     from ravla.data import write_lerobot
-    from ravla.sim import demonstrations, make_simulator
+    from ravla.sim import demonstrations, make_simulator, replayed, suite_tasks
 
-    with closing(make_simulator(env)) as simulator:
-        write_lerobot(track(islice(demonstrations(simulator, seed), count), "Recording", count), output)
-    stdout(f"Recorded {count} demonstration(s) in {output}.")
+    if source and seed:
+        raise ConfigError("Got --seed and --from, but a recorded demonstration has its own start. Leave out --seed.")
+    total = count * (len(suite_tasks(env)) or 1)
+    if source:
+        write_lerobot(track(replayed(env, source, count), "Replaying", total), output)
+    else:
+        with closing(make_simulator(env)) as simulator:
+            write_lerobot(track(islice(demonstrations(simulator, seed), count), "Recording", total), output)
+    stdout(f"Recorded {total} demonstration(s) in {output}.")

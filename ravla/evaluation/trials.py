@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
-from dataclasses import asdict, dataclass
-from functools import lru_cache
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
 
 from ravla.buffer.store import Store
@@ -17,9 +17,12 @@ from ravla.evaluation.rollout import Trial, run_trial
 from ravla.files import write_atomically
 from ravla.policy import Policy
 from ravla.progress import track
-from ravla.sim import make_simulator
+from ravla.sim import Simulator, make_simulator, suite_tasks
 
 FIRST_SEED = 1000
+_PACKAGE = Path(__file__).parents[1]
+_ABOVE = {"cli", "serving", "training"}  # parts that the layers of imports keep out of a trial
+_kept: dict[str, Simulator] = {}  # a worker's latest simulator, if that is reusable
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,30 @@ class Setup:
         return Policy.load(self.checkpoint, self.buffer, method=self.method, overrides=self.overrides)
 
     def fingerprint(self, policy: Policy) -> str:
-        """Changes with the weights, the demonstrations and the settings, but not with their paths."""
+        """Changes with ravla's code, the weights, the demonstrations and the settings, but not with their paths."""
         digest = hashlib.sha256((Path(self.checkpoint or BUNDLED).expanduser() / WEIGHTS).read_bytes())
-        digest.update(json.dumps([self.env, policy.method, self.overrides, policy.buffer.store.ids()]).encode())
+        store = policy.buffer.store
+        parts = [_code(_PACKAGE), self.env, policy.method, self.overrides, store.spec.to_dict(), store.ids()]
+        digest.update(json.dumps(parts).encode())
         return digest.hexdigest()[:12]
+
+
+@cache
+def _code(package: Path) -> list[str]:
+    """A hash of each source file that a trial may run."""
+    files = [file for file in sorted(package.rglob("*.py")) if file.relative_to(package).parts[0] not in _ABOVE]
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+
+
+def run_suite(
+    setup: Setup, seeds: Sequence[int], pool: Executor, folder: Path | None = None, videos: bool = False
+) -> dict[str, list[Trial]]:
+    """`run_trials` by environment: each task of the suite that `setup` names, or its one environment."""
+    if tasks := suite_tasks(setup.env):
+        buffer = setup.policy().buffer
+        for instruction in tasks.values():
+            buffer.task(instruction)  # a task that was not taught fails now, and not hours into the run
+    return {env: run_trials(replace(setup, env=env), seeds, pool, folder, videos) for env in tasks or [setup.env]}
 
 
 def run_trials(
@@ -61,6 +84,19 @@ def _policy(setup: Setup, identity: str) -> Policy:
     return setup.policy()
 
 
+@contextmanager
+def _simulator(env: str) -> Iterator[Simulator]:
+    if env not in _kept:
+        while _kept:
+            _kept.popitem()[1].close()
+        if not (simulator := make_simulator(env)).reusable:
+            with closing(simulator):
+                yield simulator
+            return
+        _kept[env] = simulator
+    yield _kept[env]
+
+
 def _trial(setup: Setup, identity: str, seed: int, folder: Path | None, videos: bool) -> Trial:
     if folder and (folder / f"{seed}.json").is_file():
         try:
@@ -71,7 +107,7 @@ def _trial(setup: Setup, identity: str, seed: int, folder: Path | None, videos: 
             return trial
     policy = _policy(setup, identity)
     film = Film(policy.buffer) if videos else None
-    with closing(make_simulator(setup.env)) as simulator:
+    with _simulator(setup.env) as simulator:
         trial = run_trial(policy, simulator, seed, film.watch if film else None)
     if folder:
         write_atomically(folder / f"{seed}.json", json.dumps(asdict(trial)).encode())

@@ -1,7 +1,8 @@
-"""Simulators by name, and scripted demonstrations in them."""
+"""Simulators by name, and demonstrations in them: scripted, or replayed from a file."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
+from pathlib import Path
 
 import numpy as np
 
@@ -10,21 +11,49 @@ from ravla.errors import SimulatorError
 from ravla.files import load_function
 from ravla.sim.base import Observation, Simulator
 from ravla.sim.custom import GymSimulator
+from ravla.sim.libero import Libero
+from ravla.sim.libero_tasks import find_tasks
 from ravla.sim.metaworld import MetaWorld
 
-__all__ = ["Observation", "Simulator", "demonstrations", "make_simulator"]
+__all__ = ["Observation", "Simulator", "demonstrations", "make_simulator", "replayed", "suite_tasks"]
 MAX_FAILURES = 50
 
 
 def make_simulator(name: str) -> Simulator:
-    """`metaworld/TASK`, or `module:function` returning a Gymnasium environment."""
+    """`metaworld/TASK`, `libero_SUITE/NUMBER`, or `module:function` giving a Gymnasium environment or a Simulator."""
     if name.startswith("metaworld/"):
         return MetaWorld(name.removeprefix("metaworld/"))
+    if _is_libero(name):
+        task, *others = find_tasks(name)
+        if others:
+            raise SimulatorError(f"{name} is a whole suite; expected one task here, such as {task.name}.")
+        return Libero(task)
     if ":" in name:
-        return GymSimulator(load_function(name)(), name)
+        made = load_function(name)()
+        return made if isinstance(made, Simulator) else GymSimulator(made, name)
     raise SimulatorError(
-        f"Unknown environment {name!r}; expected a name like metaworld/door-lock-v3 or module:function."
+        f"Unknown environment {name!r}; expected a name like metaworld/door-lock-v3, libero_spatial/0 or "
+        "module:function."
     )
+
+
+def suite_tasks(name: str) -> dict[str, str]:
+    """The environments of a suite, each with its instruction. Empty if `name` is not a suite's."""
+    return {task.name: task.instruction for task in find_tasks(name)} if _is_libero(name) and "/" not in name else {}
+
+
+def _is_libero(name: str) -> bool:
+    return name.startswith("libero") and ":" not in name
+
+
+def replayed(name: str, path: Path, each: int) -> Iterator[Episode]:
+    """For a LIBERO task or each of a suite's, the first `each` demonstrations under `path` that succeed again."""
+    from ravla.sim.libero_replay import find_file, replays  # loads h5py
+
+    if not _is_libero(name):
+        raise SimulatorError(f"Only LIBERO's demonstrations can be replayed, not those of {name}. Leave out --from.")
+    files = {task: find_file(task, path) for task in find_tasks(name)}
+    return chain.from_iterable(replays(task, file, each) for task, file in files.items())
 
 
 def demonstrations(simulator: Simulator, seed: int = 0) -> Iterator[Episode]:

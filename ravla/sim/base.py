@@ -21,6 +21,7 @@ class Simulator(ABC):
     fps: float
     robot: str | None  # the robot's name, if the environment gives one
     max_steps: int
+    reusable = False  # whether one serves many trials: it is costly to make, and a reset leaves no trace of the past
 
     @abstractmethod
     def reset(self, seed: int) -> None:
