@@ -94,10 +94,15 @@ def _export(network: Network, examples: Sequence[Tensor]) -> bytes:
     module, file = nn.Module(), io.BytesIO()
     module.forward = lambda *inputs: tuple(network(*inputs))
     names = [f"input{place}" for place in range(len(examples))]
-    with warnings.catch_warnings(action="ignore"), torch.autocast("cpu", enabled=False):  # that sizes become constants
-        for transpose in ("aten::mT", "aten::numpy_T"):
-            torch.onnx.register_custom_op_symbolic(transpose, _swap_last_axes, OPSET)
-        torch.onnx.export(module, tuple(examples), file, input_names=names, opset_version=OPSET, dynamo=False)  # type: ignore[arg-type]
+    for transpose in ("aten::mT", "aten::numpy_T"):
+        torch.onnx.register_custom_op_symbolic(transpose, _swap_last_axes, OPSET)
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no operation for a whole Transformer layer
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.autocast("cpu", enabled=False):  # of constant sizes
+            torch.onnx.export(module, tuple(examples), file, input_names=names, opset_version=OPSET, dynamo=False)  # type: ignore[arg-type]
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
     return file.getvalue()
 
 

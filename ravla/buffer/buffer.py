@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,17 +14,16 @@ import torch
 
 from ravla.buffer.caches import Caches, Encoder
 from ravla.buffer.observation import live_frames, live_state
-from ravla.buffer.search import KeyIndex
 from ravla.buffer.store import Store
-from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
+from ravla.buffer.stored import Packed, StoredEpisode
+from ravla.buffer.task import Task
 from ravla.buffer.tasks import resolve
 from ravla.checkpoint import Checkpoint, load_models
 from ravla.config import BackboneConfig
 from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError, RobotError
-from ravla.expert.motion import Motion, Trajectory, far_outside
+from ravla.expert.motion import Trajectory, far_outside
 from ravla.features import choose_device
-from ravla.progress import track
 from ravla.spec import RobotSpec
 
 RECHECK_S = 0.2  # how long other writers' changes may go unnoticed
@@ -39,48 +37,6 @@ class Source:
     episode: str  # its episode's id
     frame: int  # the step at which it starts
     similarity: float  # the cosine between its key and the observation's
-
-
-class Task:
-    """The demonstrations of one task at one moment, ready to search."""
-
-    def __init__(self, episodes: Sequence[StoredEpisode], caches: Caches) -> None:
-        keys = {}
-        for episode in track(episodes, "Loading keys", len(episodes) if len(episodes) > 20 else 0):
-            with suppress(EpisodeRemovedError):
-                keys[episode] = caches.keys(episode)
-                episode.states, episode.actions  # noqa: B018  read now: they stay usable if the episode is removed
-        if not keys:
-            raise caches.store.empty_error()
-        self.keys, self.episodes = keys, list(keys)
-        self.instruction = self.episodes[0].instruction
-        self._starts = np.cumsum([0, *(episode.segments for episode in keys)])
-        self._index = KeyIndex(np.concatenate(list(keys.values())))
-
-    def search(self, key: np.ndarray, k: int) -> list[tuple[StoredEpisode, int, float]]:
-        """Episode, segment and similarity of the `k` nearest segments."""
-        rows, similarities = self._index.search(key, k)
-        owners = np.searchsorted(self._starts, rows, "right") - 1
-        segments = (rows - self._starts[owners]).tolist()
-        return list(zip([self.episodes[owner] for owner in owners], segments, similarities.tolist(), strict=True))
-
-    @cached_property
-    def motion(self) -> Motion:
-        return Motion.fit(self.episodes, self.episodes[0].spec)
-
-    @cached_property
-    def usual_distance(self) -> float:
-        """The median cosine distance from a segment to the nearest one of another demonstration.
-
-        With a single demonstration, to the segment a window later.
-        """
-        first, *others = (self.keys[episode] for episode in self.episodes[:4])
-        if others:
-            nearest = (first[:: -(-len(first) // 256)] @ np.concatenate(others).T).max(1)
-        else:
-            spec = self.episodes[0].spec
-            nearest = (first * np.roll(first, min(spec.window // spec.stride, len(first) - 1), axis=0)).sum(1)
-        return max(float(np.median(1 - nearest)), 1e-5)
 
 
 class Buffer:
@@ -147,10 +103,14 @@ class Buffer:
                 spec = self.check(episode, robot, spec)
         for episode in episodes:
             spec = self.check(episode, robot, spec)
-            ids.append(self.store.add(episode, spec))
-            self.caches.build(StoredEpisode(self.store.shelf, ids[-1], spec))
-            self.forget()
+            ids.append(self.put(Packed(episode, spec)))
         return ids
+
+    def put(self, packed: Packed) -> str:
+        """Store a checked episode. Its caches come first, so that a running policy does not stop to build them."""
+        self.store.put(packed, lambda episode: self.caches.build(episode))
+        self.forget()
+        return packed.id
 
     def check(self, episode: Episode, robot: Mapping[str, Any] | None, planned: RobotSpec | None) -> RobotSpec:
         """The spec under which `episode` would be stored. Raises if it does not fit the buffer or the checkpoint."""
@@ -198,7 +158,7 @@ class Buffer:
 
     def _new_task(self, wordings: tuple[str, ...]) -> Task:
         task = Task([episode for wording in wordings for episode in self._by_wording[wording]], self.caches)
-        for episode in task.episodes:
+        for episode in task.sample:
             self._require_in_range(episode, f"Episode {episode.id}", self.spec)
         return task
 

@@ -7,9 +7,9 @@ A file that is missing or damaged is built again from the episode's frames.
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 
 import numpy as np
@@ -23,9 +23,12 @@ from ravla.checkpoint import Checkpoint
 from ravla.config import BackboneConfig
 from ravla.errors import StoreError
 from ravla.features import Features, Shape, join
+from ravla.networks import Networks
+from ravla.threads import one_thread
 
-BATCH = 4  # segments; larger batches fall out of a CPU's cache
 SPAN = 32  # segments whose features are in memory at once
+RESIDENT_BYTES = 32 << 20  # of the features last used, on a CPU; the system caches the rest
+RESIDENT_SHARE = 0.25  # of its free memory, on a GPU
 CACHE_VERSION = 1
 log = logging.getLogger(__name__)
 
@@ -56,8 +59,14 @@ class Encoder:
         retriever = self.checkpoint.key_fingerprint() if self.checkpoint else "pooled"
         return f"{self.feature_cache.replace('features', 'keys')}-{retriever}"
 
+    @cached_property
+    def networks(self) -> Networks:
+        assert self.checkpoint is not None
+        return Networks(self.checkpoint)
+
     def keys(self, features: Features) -> np.ndarray:
-        return (self.checkpoint.keys(features) if self.checkpoint else features.pooled()).cpu().numpy()
+        with one_thread():
+            return (self.checkpoint.keys(features) if self.checkpoint else features.pooled()).cpu().numpy()
 
 
 class Caches:
@@ -101,17 +110,25 @@ class Caches:
             raise StoreError(f"{self.store.shelf}/{name} does not read back as it was written. Check the disk.")
         return Features(torch.from_numpy(rows["patches"]), torch.from_numpy(rows["text"]))
 
-    def gather(self, segments: Iterable[tuple[StoredEpisode, int]]) -> Features:
-        return join([self.features(episode, segment, segment + 1) for episode, segment in segments])
+    @cached_property
+    def segment(self) -> Callable[[StoredEpisode, int], Features]:
+        """One segment's features, on the models' device. The latest stay there, so they must not be changed."""
+        device = self.encoder.device
+        room = RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else RESIDENT_BYTES
+        resident = lru_cache(int(room // max(self._feature_record.itemsize, 1 << 14)))
+        return resident(lambda episode, segment: self.features(episode, segment, segment + 1).to(device))
 
-    def keys(self, episode: StoredEpisode) -> np.ndarray:
+    def gather(self, segments: Iterable[tuple[StoredEpisode, int]]) -> Features:
+        return join([self.segment(episode, segment) for episode, segment in segments])
+
+    def keys(self, episode: StoredEpisode, start: int = 0, stop: int | None = None) -> np.ndarray:
         """(segments, size) unit vectors."""
         name = f"{CACHES}/{self.encoder.key_cache}/{episode.id}"
-        if (rows := self._read(name, self._key_record, 0, episode.segments)) is not None:
+        if (rows := self._read(name, self._key_record, start, episode.segments if stop is None else stop)) is not None:
             return rows["key"]
         keys = np.concatenate([self.encoder.keys(self.features(episode, *span)) for span in _spans(episode)])
         self.store.shelf.write(name, seal(self._key_record, {"key": keys}), durable=False)
-        return keys
+        return keys[start:stop]
 
     def build(self, episode: StoredEpisode) -> None:
         """Read the episode's features and keys through, which builds whichever is missing or damaged."""
@@ -121,7 +138,7 @@ class Caches:
 
     def _encode(self, episode: StoredEpisode) -> Iterator[Features]:
         frames = episode.frames()
-        while batch := list(islice(frames, BATCH)):
+        while batch := list(islice(frames, self.encoder.backbone.batch)):
             yield self.encoder.backbone.encode(np.stack(batch), episode.instruction)
 
     def _read(self, name: str, record: np.dtype, start: int, stop: int) -> np.ndarray | None:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ravla.buffer.caches import BATCH, Encoder
+from ravla.buffer.caches import Encoder
 from ravla.buffer.frames import compress
 from ravla.buffer.shelf import show_bytes
 from ravla.processes import rank_and_count
 
-LARGE = 2000  # segments
+LARGE, SAMPLE = 2000, 4  # segments
 log = logging.getLogger(__name__)
 
 
@@ -27,7 +27,7 @@ def announce(
         return
     encoder.backbone.encode(next(frames)[None], "warm up")
     started = time.perf_counter()
-    if not (sample := list(islice(frames, BATCH))):
+    if not (sample := list(islice(frames, SAMPLE))):
         return
     size = sum(len(compress(frame)) for cameras in sample for frame in cameras) if stores_frames else 0
     features = encoder.backbone.encode(np.stack(sample), "warm up")

@@ -24,7 +24,7 @@ def square(frame: np.ndarray, spec: RobotSpec) -> np.ndarray:
 
 
 def is_blank(frame: np.ndarray) -> bool:
-    return bool(np.ptp(frame.reshape(-1, 3), axis=0).max() <= BLANK_RANGE)
+    return all(np.ptp(frame[..., colour]) <= BLANK_RANGE for colour in range(3))
 
 
 def compress(frame: np.ndarray) -> bytes:

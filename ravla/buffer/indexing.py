@@ -5,11 +5,14 @@ import logging
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +22,7 @@ from ravla.buffer.estimate import announce
 from ravla.buffer.frames import square
 from ravla.buffer.settings import Settings
 from ravla.buffer.store import Store
-from ravla.buffer.stored import DamagedEpisodeError, EpisodeRemovedError
+from ravla.buffer.stored import DamagedEpisodeError, EpisodeRemovedError, Packed
 from ravla.config import PI0
 from ravla.data import Dataset, ReadOptions, open_dataset
 from ravla.episode import Episode
@@ -29,6 +32,7 @@ from ravla.progress import track
 from ravla.spec import RobotSpec
 
 LONGEST_JOB = timedelta(days=14)
+Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
@@ -123,11 +127,17 @@ def _add(buffer: Buffer, datasets: Sequence[Dataset], first: Episode, spec: Robo
     with suppress(DataError):  # the loop below names it
         announce(segments, _frames(first, spec), encoder, buffer.store.path, stores_frames=True)
     rank, processes = rank_and_count()
-    for dataset, number in track(share := work[rank::processes], "Indexing", len(share)):
+    share = work[rank::processes]
+
+    def pack(dataset: Dataset, number: int) -> tuple[Episode, Packed]:
+        episode = dataset.load(number)
+        episode.robot = spec
+        return episode, Packed(episode, buffer.check(episode, None, spec))
+
+    for packing in track(_one_ahead(pack, share), "Indexing", len(share)):
         try:
-            episode = dataset.load(number)
-            episode.robot = spec
-            [episode_id] = buffer.add([episode])
+            episode, packed = packing.result()
+            episode_id = buffer.put(packed)
         except (DataError, RobotError) as error:
             log.warning("%s", error)
             done.damaged.append(str(error))
@@ -139,6 +149,15 @@ def _add(buffer: Buffer, datasets: Sequence[Dataset], first: Episode, spec: Robo
                 log.warning("%s has changed since it was indexed as %s; it is now %s.", episode.name, old, episode_id)
                 done.outdated.append(old)
     return done
+
+
+def _one_ahead(work: Callable[..., Result], jobs: Iterable[tuple]) -> Iterator[Future[Result]]:
+    """Each job's outcome, while a thread works on the next: video is decoded as the backbone runs."""
+    pool = ThreadPoolExecutor(1, "ravla-reader")
+    try:
+        yield from (this for this, _ in pairwise(chain((pool.submit(work, *job) for job in jobs), [None])) if this)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _frames(episode: Episode, spec: RobotSpec) -> Iterator[np.ndarray]:

@@ -1,9 +1,17 @@
-"""The records of a cache file: one for each segment, all of one size, each ending in its checksum."""
+"""The records of a cache file: one for each segment, all of one size, each ending in its checksum.
+
+And summaries: single files that spare a large buffer from reading every episode, and are also only caches.
+"""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, BinaryIO
 
+import google_crc32c
 import numpy as np
+
+from ravla.buffer.shelf import Shelf
+from ravla.errors import StoreError
 
 WORD = 8  # bytes
 
@@ -32,6 +40,21 @@ def file_intact(file: BinaryIO, count: int) -> bool:
         return False
     file.seek(0)
     return all(intact(np.frombuffer(file.read(size), np.uint8)[None]) for _ in range(count))
+
+
+def write_summary(shelf: Shelf, name: str, content: bytes) -> None:
+    """Readers write these, and must not fail on a buffer that is read-only or on a full disk."""
+    with suppress(StoreError):
+        shelf.write(name, [google_crc32c.value(content).to_bytes(4, "little"), content], durable=False)
+
+
+def read_summary(shelf: Shelf, name: str) -> bytes | None:
+    """None if it is missing or damaged."""
+    with suppress(OSError), shelf.open(name) as file:
+        checksum, content = int.from_bytes(file.read(4), "little"), file.read()
+        if google_crc32c.value(content) == checksum:
+            return content
+    return None
 
 
 def _words(rows: np.ndarray) -> np.ndarray:

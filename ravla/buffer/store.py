@@ -9,13 +9,15 @@ import logging
 import os
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ravla.buffer.records import read_summary, write_summary
 from ravla.buffer.robots import infer_spec, require_fit
 from ravla.buffer.shelf import Folder, Memory, Shelf
-from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode, episode_file, pack
+from ravla.buffer.stored import EpisodeRemovedError, Packed, StoredEpisode, episode_file
 from ravla.buffer.tasks import named_exactly
 from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError, EmptyBufferError, StoreError
@@ -24,6 +26,9 @@ from ravla.spec import RobotSpec
 FORMAT_VERSION = 1
 HEADER = "buffer.json"
 CACHES = "caches"
+CATALOGUE = f"{CACHES}/catalogue"  # the episodes' headers, so that a large buffer opens without reading each
+UNCATALOGUED = 200  # episodes that may be read singly before it is written again
+INDEX = "index-"  # the start of a search index's name, in a key cache
 _ID = "[0-9a-f]{16}"
 log = logging.getLogger(__name__)
 
@@ -72,7 +77,7 @@ class Store:
 
     def _ids_in(self, folder: str, suffix: str = "") -> list[str]:
         """Other files, such as those that a file manager leaves, are neither read nor deleted."""
-        return [match[1] for name in self.shelf.names(folder) if (match := re.fullmatch(f"({_ID}){suffix}", name))]
+        return [match[1] for match in map(re.compile(f"({_ID}){suffix}").fullmatch, self.shelf.names(folder)) if match]
 
     @property
     def episodes(self) -> list[StoredEpisode]:
@@ -84,17 +89,33 @@ class Store:
 
     def survey(self) -> tuple[list[StoredEpisode], list[StoreError]]:
         """The episodes that open, oldest first, and an error for each one that does not."""
-        found, damaged = {}, []
+        found, damaged, opened = {}, [], 0
+        known = self._known or self._catalogued()
         for episode_id in self.ids():
-            spec = self.spec
+            if episode := known.get(episode_id):
+                found[episode_id] = episode
+                continue
+            spec, opened = self.spec, opened + 1
             try:
-                found[episode_id] = self._known.get(episode_id) or StoredEpisode(self.shelf, episode_id, spec)
+                found[episode_id] = StoredEpisode(self.shelf, episode_id, spec)
             except EpisodeRemovedError:
                 continue
             except StoreError as error:
                 damaged.append(error)
         self._known = found
+        if opened - len(damaged) > UNCATALOGUED:
+            self._catalogue(found.values())
         return sorted(found.values(), key=lambda episode: (episode.added, episode.id)), damaged
+
+    def _catalogued(self) -> dict[str, StoredEpisode]:
+        if (content := read_summary(self.shelf, CATALOGUE)) is not None:
+            spec = self.spec
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
+                return {row["id"]: StoredEpisode(self.shelf, row["id"], spec, row) for row in json.loads(content)}
+        return {}
+
+    def _catalogue(self, episodes: Iterable[StoredEpisode]) -> None:
+        write_summary(self.shelf, CATALOGUE, json.dumps([episode.header for episode in episodes]).encode())
 
     def spec_for(
         self,
@@ -117,23 +138,27 @@ class Store:
 
     def add(self, episode: Episode, spec: RobotSpec | None = None) -> str:
         """Store one episode, unless it is there already, and return its id."""
-        spec = spec or self.spec_for(episode)
-        with pack(episode, spec) as (episode_id, content):
-            if not self.exists:
-                self._write_header(spec)
-            self.spec.require_same(spec, str(self), episode.name)  # another writer may have made the buffer first
-            if self._holds_intact(episode_id):
-                return episode_id
-            self.shelf.write(episode_file(episode_id), content)
-        for camera in StoredEpisode(self.shelf, episode_id, spec).blank_cameras:
-            log.warning("%s: the camera %r is blank in every frame.", episode.name, camera)
-        return episode_id
+        return self.put(Packed(episode, spec or self.spec_for(episode)))
+
+    def put(self, packed: Packed, prepare: Callable[[StoredEpisode], None] = lambda episode: None) -> str:
+        """`add`, for an episode that is packed. `prepare` can read it before any other reader does."""
+        if not self.exists:
+            self._write_header(packed.spec)
+        self.spec.require_same(packed.spec, str(self), packed.name)  # another writer may have made the buffer first
+        prepare(episode := StoredEpisode(packed, packed.id, packed.spec))
+        if not self._holds_intact(packed.id):
+            self.shelf.write(episode_file(packed.id), packed.content())
+            for camera in episode.blank_cameras:
+                log.warning("%s: the camera %r is blank in every frame.", packed.name, camera)
+        return packed.id
 
     def remove(self, ids: Iterable[str]) -> None:
         """Delete episodes and their caches. If any id is unknown, nothing is deleted."""
         ids = [ids] if isinstance(ids, str) else list(ids)
         if unknown := sorted(set(ids) - set(self.ids())):
             raise StoreError(f"There is no episode {unknown[0]!r} in {self}. `ravla inspect` lists the ids.")
+        if listed := self._catalogued():  # the same episode may come back from another source
+            self._catalogue(listed[episode_id] for episode_id in listed.keys() - set(ids))
         for episode_id in ids:
             for cache in self.shelf.names(CACHES):  # first, so that a kill leaves nothing without an owner
                 self.shelf.delete(f"{CACHES}/{cache}/{episode_id}")
@@ -152,11 +177,15 @@ class Store:
         return {cache: ids for cache, ids in entries.items() if ids}
 
     def clear_caches(self, keep: Iterable[str] = ()) -> None:
-        """Delete every cache but those named, entries whose episode is gone, and what killed writers left."""
+        """Delete every cache but those named, search indexes, and whatever lost episodes or killed writers left."""
         keep, cached, ids = set(keep), self.cached(), set(self.ids())
         for cache, entries in cached.items():
             for entry in set(entries) - ids if cache in keep else entries:
                 self.shelf.delete(f"{CACHES}/{cache}/{entry}")
+        for cache in self.shelf.names(CACHES):
+            for name in self.shelf.names(f"{CACHES}/{cache}"):
+                if name.startswith(INDEX):
+                    self.shelf.delete(f"{CACHES}/{cache}/{name}")
         self.shelf.sweep()
 
     def _holds_intact(self, episode_id: str) -> bool:

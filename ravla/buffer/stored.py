@@ -4,12 +4,13 @@ import hashlib
 import io
 import json
 import time
+import weakref
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -26,16 +27,26 @@ def episode_file(episode_id: str) -> str:
     return f"episodes/{episode_id}.zip"
 
 
-@contextmanager
-def pack(episode: Episode, spec: RobotSpec) -> Iterator[tuple[str, Iterator[bytes]]]:
-    """The id and file content of `episode`. A long one waits in a temporary file, as its name depends on all of it."""
-    with SpooledTemporaryFile(IN_MEMORY) as file:
-        try:
-            episode_id = _write(episode, spec, file)
-            file.seek(0)
-        except OSError as error:
-            raise StoreError(f"Cannot pack {episode.name}: {error}. If TMPDIR is full, point it elsewhere.") from error
-        yield episode_id, iter(lambda: file.read(1 << 20), b"")
+class Packed:
+    """An episode's file before it is in a buffer. A long one waits on disk, as its name depends on all of it."""
+
+    def __init__(self, episode: Episode, spec: RobotSpec) -> None:
+        self.name, self.spec = episode.name, spec
+        with ExitStack() as stack:
+            self._file = stack.enter_context(SpooledTemporaryFile(IN_MEMORY))
+            try:
+                self.id = _write(episode, spec, self._file)
+            except OSError as error:
+                raise StoreError(f"Cannot pack {self.name}: {error}. If TMPDIR is full, point it elsewhere.") from error
+            weakref.finalize(self, stack.pop_all().close)
+
+    def open(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        """As a shelf that holds only this episode would."""
+        return nullcontext(self._file)
+
+    def content(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        return iter(lambda: self._file.read(1 << 20), b"")
 
 
 def _write(episode: Episode, spec: RobotSpec, file: IO[bytes]) -> str:
@@ -73,20 +84,29 @@ def _write(episode: Episode, spec: RobotSpec, file: IO[bytes]) -> str:
 class StoredEpisode:
     """An episode in a buffer. Its arrays and frames are read when asked for."""
 
-    def __init__(self, shelf: Shelf, episode_id: str, spec: RobotSpec) -> None:
+    def __init__(
+        self, shelf: Shelf | Packed, episode_id: str, spec: RobotSpec, header: dict[str, Any] | None = None
+    ) -> None:
+        """With its `header` given, the file is not opened yet."""
         self._shelf, self.id, self.spec = shelf, episode_id, spec
-        with self._archive() as archive:
-            header = json.loads(archive.read("episode.json"))
-            if header["id"] != episode_id:
-                raise ValueError(f"it holds the episode {header['id']}")
-            self.instruction: str = header["instruction"]
-            self.source: str = header["source"]
-            self.steps: int = header["steps"]
-            self.retrievable: bool = header["retrievable"]
-            self.variant: str = header["variant"]
-            self.motion: str = header["motion"]  # a hash of states and actions, whatever the wording and cameras
-            self.blank_cameras: list[str] = header["blank"]
-            self.added: int = header["added"]
+        if header is None:
+            with self._archive() as archive:
+                self._take(json.loads(archive.read("episode.json")))
+        else:
+            self._take(header)
+
+    def _take(self, header: dict[str, Any]) -> None:
+        if header["id"] != self.id:
+            raise ValueError(f"it holds the episode {header['id']}")
+        self.header = header
+        self.instruction: str = header["instruction"]
+        self.source: str = header["source"]
+        self.steps: int = header["steps"]
+        self.retrievable: bool = header["retrievable"]
+        self.variant: str = header["variant"]
+        self.motion: str = header["motion"]  # a hash of states and actions, whatever the wording and cameras
+        self.blank_cameras: list[str] = header["blank"]
+        self.added: int = header["added"]
 
     def __len__(self) -> int:
         return self.steps

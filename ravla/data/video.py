@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from ravla.data.frames import Cursor, LazyFrames, check_size
 from ravla.data.options import is_rate
@@ -114,7 +115,8 @@ def _decoded(path: Path, index: _Index, first: int, count: int) -> Frames:
         return bool(index.keys[index.key_before(first + step)] > first + position + _SEEK_COST)
 
     cursor = Cursor(count, decode, worth_seeking)
-    return LazyFrames(count, lambda step: cursor.take(step).to_ndarray(format="rgb24"))
+    converter = VideoReformatter()  # a frame would set up one of its own, which costs more than the conversion
+    return LazyFrames(count, lambda step: converter.reformat(cursor.take(step), format="rgb24").to_ndarray())
 
 
 class VideoWriter:

@@ -108,8 +108,8 @@ def _buffer(store: Store, quick: bool, watch: Watcher | None) -> Report:
     report = Report("buffer", str(store.path), facts, damaged=list(map(str, errors)), subject=store)
     if lost := sorted({entry for ids in cached.values() for entry in ids} - set(store.ids())):
         report.problems.append(
-            f"There are caches but no episode files for {', '.join(lost[:10])}. If the files were lost, index their "
-            "source again; otherwise `ravla index --clear-caches` frees the space."
+            f"There are caches but no episode files for {', '.join(lost[:10])}. If the files were lost, or "
+            "indexing was cut short, index their source again; otherwise `ravla index --clear-caches` frees the space."
         )
     digests = []
     for number, listed in enumerate(() if quick else track(episodes, "Reading episodes", len(episodes))):

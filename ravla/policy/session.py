@@ -6,20 +6,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ravla.buffer.buffer import Source, Task
 from ravla.buffer.observation import live_frames, live_state
-from ravla.buffer.stored import EpisodeRemovedError
+from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
 from ravla.checkpoint import Checkpoint
 from ravla.errors import ConfigError, InstructionError, RavlaError
-from ravla.expert.flow import integrate
+from ravla.expert.comparer import Comparison
 from ravla.expert.guidance import Match, aimed_chunk, compare, guide, segment_at, settle
 from ravla.expert.motion import Motion, chunk_at
-from ravla.features import Features, Sight, fast_math
+from ravla.features import Features, join
 from ravla.policy.checks import familiarity, require_demonstrated, warn_if_turned
 from ravla.policy.course import Course
 from ravla.policy.pi0 import Look
 from ravla.policy.places import find_places
+from ravla.threads import one_thread
 
 if TYPE_CHECKING:
     from ravla.policy.policy import Policy
@@ -44,6 +46,7 @@ class Session:
         """Begin a new episode."""
         self._noise = torch.Generator().manual_seed(self.seed)
         self._course: Course | None = None
+        self._compared: dict[StoredEpisode, Comparison] = {}  # the latest of each, oldest first
 
     def act(
         self, images: Mapping[str, np.ndarray], state: np.ndarray, instruction: str, executed: int | None = None
@@ -82,28 +85,29 @@ class Session:
     ) -> Output:
         """`act`, for an observation that is already checked and encoded. Only π0 needs its `frames`."""
         spec, method, encoder = self.buffer.spec, self.policy.method, self.buffer.caches.encoder
-        model = encoder.checkpoint
+        model, pi0 = encoder.checkpoint, self.policy.pi0
         motion = model.motion if model else task.motion
         require_demonstrated(state, task, motion)
-        key, course, settings = encoder.keys(features)[0], self._course, self.policy.config.policy
+        key = encoder.networks.key(features) if model else encoder.keys(features)[0]
+        course, settings = self._course, self.policy.config.policy
         if not (course and course.advance(task, state, motion, spec.stride if executed is None else int(executed))):
             places = find_places(task, key, state, motion, settings.k if method == "ravla" else 1)
-            course = self._course = Course(task, state, places, settings.retries)
-        pi0, look = self.policy.pi0, Look(frames, task.instruction, state, self._noise)
+            course, self._compared = Course(task, state, places, settings.retries), {}
+            self._course = course
+        look = Look(frames, task.instruction, state, self._noise)
         if method == "vanilla":
             if pi0:
                 chunk = pi0.alone(look)
             elif model:
-                chunk = self._flow(model, model.see(features), state, None)
+                chunk = self._flow(model, features, state, None)
             return self._output(chunk, state, motion, [], familiarity(task, key), done=False)
         if model and method == "ravla":
-            sight = model.see(features)
-            found = self._compare(model, sight, state, course)
+            matches, then = self._compare(model, features, state, course)
             if pi0:
-                chunk = pi0.guided(look, *found, motion, settings.refinement)
+                chunk = pi0.guided(look, matches, model.see(then), motion, settings.refinement)
             else:
-                chunk = self._flow(model, sight, state, found)
-            confidence = float(np.mean([match.same_task for match in found[0]]))
+                chunk = self._flow(model, features, state, (matches, then))
+            confidence = float(np.mean([match.same_task for match in matches]))
             # A comparer that was trained on one task has never seen a wrong scene, and believes in any.
             confidence = min(confidence, 2 * familiarity(task, key)) if len(task.episodes) > 1 else confidence
             chunk, confidence = course.way_back(motion) if course.returning else chunk, confidence * (not course.stuck)
@@ -126,34 +130,49 @@ class Session:
         chunk = motion.limit(chunk.astype(np.float32), state, self.buffer.spec)
         return Output(chunk[: self.buffer.spec.stride].copy(), chunk, sources, confidence, done)
 
-    def _compare(self, model: Checkpoint, sight: Sight, state: np.ndarray, course: Course) -> tuple[list[Match], Sight]:
+    @one_thread()
+    def _compare(
+        self, model: Checkpoint, now: Features, state: np.ndarray, course: Course
+    ) -> tuple[list[Match], Features]:
         """Follow `course` to where its places fit the scene. Returns their matches and frames, the surest first."""
         spec, places = model.spec, course.places
-        then = model.see(self.buffer.caches.gather((e, segment_at(e, step, spec)) for e, step in places))
-        now, states = sight.take([0] * len(places)), np.tile(state, (len(places), 1))
-        with fast_math(model.background.device):
-            found = compare(model.comparer, now, then, states, places, model.motion, spec)
+        frames = [self.buffer.caches.segment(episode, segment_at(episode, step, spec)) for episode, step in places]
+
+        def comparer(now: Features, then: list[Features], numbers: Tensor) -> Comparison:
+            return self._in_turn([episode for episode, _ in places], now, then, numbers)
+
+        states = np.tile(state, (len(places), 1))
+        found = compare(comparer, now, frames, states, places, model.motion, spec)  # type: ignore[arg-type]
         order = sorted(range(len(places)), key=lambda row: found[row].doubt)
         matches = [found[row] for row in order]
         course.follow([(places[row][0], found[row].step) for row in order], matches)
-        return matches, then.take(order)
+        return matches, join([frames[row] for row in order])
 
+    def _in_turn(self, shown: list[StoredEpisode], now: Features, then: list[Features], numbers: Tensor) -> Comparison:
+        """Compare the demonstrations that are new, and those that have waited longest, up to `policy.comparisons`."""
+        rows = [row for row, episode in enumerate(shown) if episode not in self._compared]
+        waiting = [shown.index(episode) for episode in self._compared if episode in shown]
+        rows += waiting[: max(self.policy.config.policy.comparisons - len(rows), 0)]
+        found = self.buffer.caches.encoder.networks.compare(now, [(then[row], numbers[row : row + 1]) for row in rows])
+        for row, comparison in zip(rows, found, strict=True):
+            self._compared.pop(shown[row], None)
+            self._compared[shown[row]] = comparison
+        return Comparison(*map(torch.cat, zip(*(self._compared[episode] for episode in shown), strict=True)))
+
+    @one_thread()
     def _flow(
-        self, model: Checkpoint, sight: Sight, state: np.ndarray, found: tuple[list[Match], Sight] | None
+        self, model: Checkpoint, now: Features, state: np.ndarray, found: tuple[list[Match], Features] | None
     ) -> np.ndarray:
         """The expert's chunk, from the re-aimed chunks of the matches `found`, or with none from noise."""
-        spec, motion, device = model.spec, model.motion, model.background.device
-        with fast_math(device):
-            if found:
-                start, context = guide(*found, state[None], motion, spec)
-                segments = model.expert.segments(context)
-            else:
-                start, segments = torch.randn(1, spec.window, spec.action_dim, generator=self._noise).to(device), None
-            own = torch.tensor((state - motion.state_mean) / motion.state_scale, device=device)[None]
-            field = model.expert.field(model.expert.present(sight, own), segments)
-            chunk = integrate(field, start, model.config.expert.flow_steps)
-            if found:
-                chunk = torch.lerp(start, chunk, self.policy.config.policy.refinement)
+        spec, motion = model.spec, model.motion
+        if found:
+            start, context = guide(*found, state[None], motion, spec)  # type: ignore[arg-type]
+        else:
+            start, context = torch.randn(1, spec.window, spec.action_dim, generator=self._noise), None
+        own = torch.from_numpy((state - motion.state_mean) / motion.state_scale).float()[None]
+        chunk = self.buffer.caches.encoder.networks.flow(now, own, start, context)
+        if found:
+            chunk = torch.lerp(start, chunk, self.policy.config.policy.refinement)
         return chunk[0].cpu().numpy() * motion.action_scale + motion.action_mean
 
 

@@ -62,10 +62,13 @@ def traced(processes, arguments, fatal_line=0):
     return lines.value
 
 
-def assert_sound(ravla, buffer):
+def assert_sound(ravla, buffer, orphans=1):
+    """An episode's caches are written before it is, so those of one may be left."""
     if Store(buffer).exists:
         report = ravla("inspect", buffer, "--json").json
-        assert not report["damaged"] and "no episode files" not in str(report["problems"])
+        assert not report["damaged"]
+        store = Store(buffer)
+        assert len({entry for ids in store.cached().values() for entry in ids} - set(store.ids())) <= orphans
 
 
 def finished_caches(buffer):
@@ -96,12 +99,12 @@ def test_a_kill_while_removing_leaves_whole_episodes(ravla, processes, recording
     for fatal_line in range(lines - 45, lines - 10, 7):
         ravla("index", recording, "-o", indexed, *TINY)
         traced(processes, command, fatal_line)
-        assert_sound(ravla, indexed)
+        assert_sound(ravla, indexed, orphans=0)
         ravla(*command)
         assert Store(indexed).ids() == kept and list(Store(indexed).cached().values()) == [kept, kept]
 
 
-@pytest.mark.parametrize("failing", range(7))  # the header; then an episode, its features and its keys, twice
+@pytest.mark.parametrize("failing", range(7))  # the header; then an episode's features, keys and file, twice
 def test_a_full_disk_loses_nothing(ravla, recording, tmp_path, monkeypatch, failing):
     writes, real_open = [], Path.open
 
@@ -121,7 +124,7 @@ def test_a_full_disk_loses_nothing(ravla, recording, tmp_path, monkeypatch, fail
         patch.setattr(Path, "open", open_file)
         result = ravla(*command)
     assert result.status == 2 and "No space left" in result.err
-    assert len(contents(tmp_path)) == failing and len(Store(tmp_path).ids()) == (failing + 1) // 3
+    assert len(contents(tmp_path)) == failing and len(Store(tmp_path).ids()) == max(failing - 1, 0) // 3
     assert_sound(ravla, tmp_path)
     assert ravla(*command).status == 0 and len(contents(tmp_path)) == 7
 

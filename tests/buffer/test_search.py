@@ -7,24 +7,9 @@ from toy_arm import BACKBONE, TASKS, demonstration, look, open_buffer, save_chec
 from ravla import Buffer, RobotSpec
 from ravla.buffer import search
 from ravla.buffer.frames import square
-from ravla.buffer.search import KeyIndex
 from ravla.errors import ConfigError, EmptyBufferError, ObservationError, RobotError
 
 IMAGES, STATE = look(demonstration(0), 0)
-
-
-def clustered(count):
-    rng = np.random.default_rng(0)
-    keys = rng.normal(size=(200, 16))[rng.integers(200, size=count)] + 0.3 * rng.normal(size=(count, 16))
-    return np.float32(keys / np.linalg.norm(keys, axis=1, keepdims=True))
-
-
-@pytest.mark.parametrize(("count", "exact", "least_recall"), [(2000, True, 1), (50_001, False, 0.95)])
-def test_search_is_exact_when_small_and_nearly_so_when_large(count, exact, least_recall):
-    queries, keys = np.split(clustered(50 + count), [50])
-    index = KeyIndex(keys)
-    found = [len(set(index.search(query, 10)[0]) & set(np.argsort(-keys @ query)[:10])) for query in queries]
-    assert index.exact == exact and np.mean(found) / 10 >= least_recall
 
 
 @pytest.mark.parametrize("exact", [True, False])

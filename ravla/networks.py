@@ -1,0 +1,60 @@
+"""A checkpoint's networks as one look uses them: compiled, from int8 features, with shapes that do not depend on K."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ravla.checkpoint import Checkpoint
+from ravla.compiled import Compiled
+from ravla.expert.comparer import Comparison
+from ravla.expert.flow import integrate
+from ravla.expert.network import Context, layer_ranks
+from ravla.features import Features, join
+from ravla.threads import spread
+
+
+class Networks:
+    def __init__(self, model: Checkpoint) -> None:
+        """The model's weights must not change afterwards."""
+        self.model, self.device = model, model.background.device
+        self._key, self._compare = Compiled(self._make_key, self.device), Compiled(self._make_comparison, self.device)
+        self._flow = Compiled(self._make_chunk, self.device)
+
+    def key(self, now: Features) -> np.ndarray:
+        return self._key(*now)[0][0].cpu().numpy()
+
+    def compare(self, now: Features, shown: Sequence[tuple[Features, Tensor]]) -> list[Comparison]:
+        """One observation against each frame with its numbers: on a CPU a thread for each, on a GPU in one batch."""
+        if self.device.type == "cpu":
+            return spread(lambda pair: Comparison(*self._compare(*now, *pair[0], pair[1])), shown)
+        return self.compare_together(now, shown)
+
+    def compare_together(self, now: Features, shown: Sequence[tuple[Features, Tensor]]) -> list[Comparison]:
+        frames, numbers = zip(*shown, strict=True)
+        found = self._compare(*join([now] * len(shown)), *join(list(frames)), torch.cat(numbers))
+        return [Comparison(*fields) for fields in zip(*(field.split(1) for field in found), strict=True)]
+
+    def flow(self, now: Features, state: Tensor, start: Tensor, context: Context | None) -> Tensor:
+        """The expert's chunk, from the normalised `state` and `start`. The frames of `context` are `Features`."""
+        if context is None:
+            return self._flow(*now, state, start)[0]
+        # One segment for each layer, best first: however many were retrieved, each layer then gets its own.
+        rows = layer_ranks(context.chunk.shape[1], self.model.config.expert.layers)[::-1]
+        frames = (torch.stack([part[row] for row in rows]) for part in context.sight)
+        return self._flow(*now, state, start, *frames, context.state_gap[:, rows], context.chunk[:, rows])[0]
+
+    def _make_key(self, patches: Tensor, text: Tensor) -> list[Tensor]:
+        return [self.model.keys(Features(patches, text))]
+
+    def _make_comparison(self, *inputs: Tensor) -> Comparison:
+        now, then = self.model.see(Features(*inputs[:2])), self.model.see(Features(*inputs[2:4]))
+        return self.model.comparer(now, then, inputs[4])
+
+    def _make_chunk(self, patches: Tensor, text: Tensor, state: Tensor, start: Tensor, *shown: Tensor) -> list[Tensor]:
+        model, segments = self.model, None
+        if shown:
+            segments = model.expert.segments(Context(model.see(Features(*shown[:2])), *shown[2:]))
+        field = model.expert.field(model.expert.present(model.see(Features(patches, text)), state), segments)
+        return [integrate(field, start, model.config.expert.flow_steps)]
