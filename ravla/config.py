@@ -82,7 +82,7 @@ class TrainConfig:
 @dataclass
 class PolicyConfig:
     k: int = 3  # segments retrieved, at most one from each demonstration
-    comparisons: int = 64  # how many of them are compared at each look, in turn; the others keep their last offsets
+    fast: bool = False  # compare two of them at a look, in turn, and refine in one step (docs/speed.md)
     refinement: float = 1.0  # the share of the expert's correction that is applied to the re-aimed chunks
     retries: int = 2  # how often an episode may start again, after losing the object or getting stuck
     noise: float = 0.5  # the share of noise in the start of `primed`: 0 is `track`, and 1 is π0 alone
@@ -102,7 +102,7 @@ class Config:
 _MAY_BE_ZERO = {"layer", "steps", "start_noise", "margin", "adherence", "context_dropout", "validation", "seed"}
 _MAY_BE_ZERO |= {"retries", "refinement", "noise", "kept_gb"}
 _LIMITS = {"resolution": 2048, "width": 4096, "layers": 64, "grid": 32, "k": 64, "flow_steps": 1000, "batch": 65536}
-_LIMITS |= {"comparisons": 64, "validation": 1, "context_dropout": 1, "refinement": 1, "noise": 1}
+_LIMITS |= {"validation": 1, "context_dropout": 1, "refinement": 1, "noise": 1}
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from ravla.processes import cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_helpers = ThreadPoolExecutor(cores(), "ravla-helper")  # a thread starts when it is first needed
+_helpers = ThreadPoolExecutor(max(cores() - 1, 1), "ravla-helper")  # a thread starts when it is first needed
 _this_thread = threading.local()
 
 
@@ -46,22 +46,28 @@ def one_thread() -> Iterator[int]:
         _this_thread.allowed = 0
 
 
+def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Offer `work` to another thread. The returned function gives its result, and does it itself if none has begun."""
+    alone = one_thread()(work)
+    with one_thread() as allowed:
+        offer = _helpers.submit(alone) if allowed > 1 else None
+    return cache(lambda: offer.result() if offer and not offer.cancel() else alone())
+
+
 def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`[work(item) for item in items]`, on as many threads as torch is set to use. This thread is one of them."""
     waiting, results = iter(list(enumerate(items))), dict[int, Result]()
 
     def take_items() -> None:
         try:
-            with one_thread():
-                for place, item in waiting:
-                    results[place] = work(item)
+            for place, item in waiting:
+                results[place] = work(item)
         finally:
             deque(waiting, maxlen=0)  # after an error, the other threads stop too
 
     with one_thread() as allowed:
-        helping = [_helpers.submit(take_items) for _ in range(min(allowed, len(items)) - 1)]
+        helpers = [meanwhile(take_items) for _ in range(min(allowed, len(items)) - 1)]
         take_items()
-    for helper in helping:
-        if not helper.cancel():
-            helper.result()
+        for finish in helpers:
+            finish()
     return [results[place] for place in range(len(items))]

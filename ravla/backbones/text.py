@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ravla.backbones.base import Pretrained
+from ravla.threads import one_thread
 
 MINILM = Pretrained("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41")
 
@@ -22,6 +23,6 @@ def load_text_model() -> tuple[Any, Any]:
 def embed_text(text: str) -> Tensor:
     """A unit vector of 384 values."""
     tokenizer, model = load_text_model()
-    with torch.autocast("cpu", enabled=False):
+    with one_thread(), torch.autocast("cpu", enabled=False):
         tokens = model(**tokenizer(text, return_tensors="pt", truncation=True)).last_hidden_state[0]
     return torch.nn.functional.normalize(tokens.mean(0), dim=0)

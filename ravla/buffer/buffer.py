@@ -134,14 +134,25 @@ class Buffer:
         hits = task.search(encoder.keys(features)[0], int(k))
         return [Source(episode.id, segment * self.spec.stride, similarity) for episode, segment, similarity in hits]
 
-    def task(self, instruction: str | None) -> Task:
-        """The task that `instruction` means. It is the same object until its demonstrations change."""
+    def wordings(self) -> list[str]:
+        """The instructions of the episodes that can be retrieved. Raises if there is none."""
         with self._lock:
             self._refresh()
             if not self._by_wording:
                 raise self.store.empty_error()
+            return list(self._by_wording)
+
+    def scratch(self) -> "Buffer":
+        """An empty buffer in memory, for the same robot, that shares this one's loaded models."""
+        other = Buffer(Store(None), self.checkpoint, self.backbone, self.device)
+        other.caches = Caches(other.store, self.caches.encoder)
+        return other
+
+    def task(self, instruction: str | None) -> Task:
+        """The task that `instruction` means. It is the same object until its demonstrations change."""
+        with self._lock:
+            known = self.wordings()
             if not isinstance(instruction, str | None) or instruction not in self._resolved:
-                known = list(self._by_wording)
                 wordings = tuple(known if instruction is None else resolve(instruction, known))
                 if wordings not in self._tasks:
                     self._tasks[wordings] = self._new_task(wordings)

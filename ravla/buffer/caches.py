@@ -64,6 +64,10 @@ class Encoder:
         assert self.checkpoint is not None
         return Networks(self.checkpoint)
 
+    def key(self, features: Features) -> np.ndarray:
+        """`keys`, for one live observation."""
+        return self.networks.key(features) if self.checkpoint else self.keys(features)[0]
+
     def keys(self, features: Features) -> np.ndarray:
         with one_thread():
             return (self.checkpoint.keys(features) if self.checkpoint else features.pooled()).cpu().numpy()

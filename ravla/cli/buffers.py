@@ -2,13 +2,16 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from ravla.cli.console import print_json, print_table, stdout
 from ravla.cli.options import Json, split_settings, words
 from ravla.errors import ConfigError, DataError, StoreError
+
+if TYPE_CHECKING:
+    from ravla.buffer.settings import Settings
 
 LISTED_EPISODES = 100
 Models = Annotated[
@@ -22,7 +25,17 @@ PerTask = Annotated[int | None, Option(help="Only the first so many episodes of 
 SOURCES = "Data sets; with none, build the buffer's caches. Then any data.*, robot.* and backbone.* settings."
 
 
+def _read(arguments: list[str] | None, context: Context) -> tuple[list[str], "Settings"]:
+    """The paths among `arguments`; and the settings among them, with the flags that `index` and `inspect` share."""
+    from ravla.buffer.settings import Settings
+
+    paths, overrides = split_settings(arguments)
+    flags = ("checkpoint", "device", "robot", "episodes", "instruction", "fps", "per_task")
+    return paths, Settings.parse(overrides, **{name: context.params.get(name) for name in flags})
+
+
 def index(
+    context: Context,
     output: Annotated[str, Option("-o", "--output", metavar="BUFFER", help="The buffer to create or add to.")],
     arguments: Annotated[list[str] | None, words("[SOURCE]... [key=value]...", SOURCES)] = None,
     checkpoint: Models = None,
@@ -37,20 +50,9 @@ def index(
     json: Json = False,
 ) -> None:
     """Add demonstrations to a buffer. After a kill, the same command completes it."""
-    from ravla.buffer.settings import Settings
     from ravla.buffer.store import Store
 
-    sources, overrides = split_settings(arguments)
-    settings = Settings.parse(
-        overrides,
-        checkpoint=checkpoint,
-        device=device,
-        robot=robot,
-        episodes=episodes,
-        instruction=instruction,
-        fps=fps,
-        per_task=per_task,
-    )
+    sources, settings = _read(arguments, context)
     store = Store(output, create=bool(sources))
     from ravla.buffer.indexing import index
 
@@ -70,6 +72,7 @@ def index(
 
 
 def inspect(
+    context: Context,
     arguments: Annotated[list[str], words("PATH [key=value]...", "A data set, a buffer or a checkpoint.")],
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with pictures and plots.")] = None,
     quick: Annotated[bool, Option("--quick", help="Read only metadata, and look for no damage in the rest.")] = False,
@@ -82,21 +85,11 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show what a data set, a buffer or a checkpoint holds, and what is wrong with it."""
-    from ravla.buffer.settings import Settings
     from ravla.inspection.report import inspect, overview
 
-    paths, overrides = split_settings(arguments)
+    paths, settings = _read(arguments, context)
     if len(paths) != 1:
         raise ConfigError(f"Got the paths {paths}; expected one.")
-    settings = Settings.parse(
-        overrides,
-        checkpoint=checkpoint,
-        robot=robot,
-        episodes=episodes,
-        instruction=instruction,
-        fps=fps,
-        per_task=per_task,
-    )
     if html:
         from ravla.inspection.page import inspect_to_page
 

@@ -30,7 +30,8 @@ def require_demonstrated(state: np.ndarray, task: Task, motion: Motion) -> None:
     """Refuse a state far outside what the checkpoint and the demonstrations know."""
     ranges = np.concatenate([motion.state_range, task.motion.state_range])
     known = np.stack([ranges.min(0), ranges.max(0)])
-    if (i := far_outside(state[None], known)) is not None:
+    inside = (known[0] <= state).all() and (state <= known[1]).all()  # the usual case, and quicker to tell
+    if not inside and (i := far_outside(state[None], known)) is not None:
         raise ObservationError(
             f"{task.episodes[0].spec.state_name(i)} is {state[i]:.4g}, far outside the demonstrated "
             f"{known[0, i]:.4g} to {known[1, i]:.4g} (the live state spans {state.min():.4g} to {state.max():.4g}). "

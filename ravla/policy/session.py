@@ -1,7 +1,8 @@
 """One robot's progress through one episode. All methods are settings of this one step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,15 +17,18 @@ from ravla.errors import ConfigError, InstructionError, RavlaError
 from ravla.expert.comparer import Comparison
 from ravla.expert.guidance import Match, aimed_chunk, compare, guide, segment_at, settle
 from ravla.expert.motion import Motion, chunk_at
+from ravla.expert.network import Context
 from ravla.features import Features, join
 from ravla.policy.checks import familiarity, require_demonstrated, warn_if_turned
 from ravla.policy.course import Course
 from ravla.policy.pi0 import Look
 from ravla.policy.places import find_places
-from ravla.threads import one_thread
+from ravla.threads import meanwhile, one_thread
 
 if TYPE_CHECKING:
     from ravla.policy.policy import Policy
+
+FAST_COMPARISONS = 2  # at a look, under `policy.fast`
 
 
 @dataclass(frozen=True)
@@ -87,11 +91,11 @@ class Session:
         spec, method, encoder = self.buffer.spec, self.policy.method, self.buffer.caches.encoder
         model, pi0 = encoder.checkpoint, self.policy.pi0
         motion = model.motion if model else task.motion
+        key: Callable[[], np.ndarray] = cache(lambda: encoder.key(features))
         require_demonstrated(state, task, motion)
-        key = encoder.networks.key(features) if model else encoder.keys(features)[0]
         course, settings = self._course, self.policy.config.policy
         if not (course and course.advance(task, state, motion, spec.stride if executed is None else int(executed))):
-            places = find_places(task, key, state, motion, settings.k if method == "ravla" else 1)
+            places = find_places(task, key(), state, motion, settings.k if method == "ravla" else 1)
             course, self._compared = Course(task, state, places, settings.retries), {}
             self._course = course
         look = Look(frames, task.instruction, state, self._noise)
@@ -99,27 +103,30 @@ class Session:
             if pi0:
                 chunk = pi0.alone(look)
             elif model:
-                chunk = self._flow(model, features, state, None)
-            return self._output(chunk, state, motion, [], familiarity(task, key), done=False)
+                noise = torch.randn(1, spec.window, spec.action_dim, generator=self._noise)
+                chunk = self._flow(model, features, state, noise, None)
+            return self._output(chunk, state, motion, [], familiarity(task, key()), done=False)
         if model and method == "ravla":
             matches, then = self._compare(model, features, state, course)
             if pi0:
                 chunk = pi0.guided(look, matches, model.see(then), motion, settings.refinement)
             else:
-                chunk = self._flow(model, features, state, (matches, then))
+                start, context = guide(matches, then, state[None], motion, spec)  # type: ignore[arg-type]
+                key = meanwhile(key)  # for the confidence and the sources, on the core that the expert leaves idle
+                chunk = self._flow(model, features, state, start, context)
             confidence = float(np.mean([match.same_task for match in matches]))
             # A comparer that was trained on one task has never seen a wrong scene, and believes in any.
-            confidence = min(confidence, 2 * familiarity(task, key)) if len(task.episodes) > 1 else confidence
+            confidence = min(confidence, 2 * familiarity(task, key())) if len(task.episodes) > 1 else confidence
             chunk, confidence = course.way_back(motion) if course.returning else chunk, confidence * (not course.stuck)
         else:
-            chunk, confidence = _copy(course, method, key, motion), familiarity(task, key)
+            chunk, confidence = _copy(course, method, key(), motion), familiarity(task, key())
             chunk = pi0.primed(look, course.places[0], motion, settings.noise) if pi0 else chunk
 
         if course.at_end and course.held is None:
             course.held = motion.hold(state, course.places[0][0].actions[-1], spec)
         chunk = chunk if course.held is None else np.tile(course.held, (spec.window, 1))
         shown = [(episode, segment_at(episode, step, spec)) for episode, step in course.places]
-        sources = [Source(e.id, i * spec.stride, float(task.keys[e][i] @ key)) for e, i in shown]
+        sources = [Source(e.id, i * spec.stride, float(task.keys[e][i] @ key())) for e, i in shown]
         return self._output(chunk, state, motion, sources, confidence, course.at_end)
 
     def _output(
@@ -149,10 +156,10 @@ class Session:
         return matches, join([frames[row] for row in order])
 
     def _in_turn(self, shown: list[StoredEpisode], now: Features, then: list[Features], numbers: Tensor) -> Comparison:
-        """Compare the demonstrations that are new, and those that have waited longest, up to `policy.comparisons`."""
+        """Compare all demonstrations; or under `policy.fast`, new ones and those that have waited longest."""
         rows = [row for row, episode in enumerate(shown) if episode not in self._compared]
         waiting = [shown.index(episode) for episode in self._compared if episode in shown]
-        rows += waiting[: max(self.policy.config.policy.comparisons - len(rows), 0)]
+        rows += waiting[: max(FAST_COMPARISONS - len(rows), 0)] if self.policy.config.policy.fast else waiting
         found = self.buffer.caches.encoder.networks.compare(now, [(then[row], numbers[row : row + 1]) for row in rows])
         for row, comparison in zip(rows, found, strict=True):
             self._compared.pop(shown[row], None)
@@ -161,18 +168,13 @@ class Session:
 
     @one_thread()
     def _flow(
-        self, model: Checkpoint, now: Features, state: np.ndarray, found: tuple[list[Match], Features] | None
+        self, model: Checkpoint, now: Features, state: np.ndarray, start: Tensor, context: Context | None
     ) -> np.ndarray:
-        """The expert's chunk, from the re-aimed chunks of the matches `found`, or with none from noise."""
-        spec, motion = model.spec, model.motion
-        if found:
-            start, context = guide(*found, state[None], motion, spec)  # type: ignore[arg-type]
-        else:
-            start, context = torch.randn(1, spec.window, spec.action_dim, generator=self._noise), None
+        """The expert's chunk, from the re-aimed chunks and their segments, or with no `context` from noise."""
+        motion, settings = model.motion, self.policy.config.policy
         own = torch.from_numpy((state - motion.state_mean) / motion.state_scale).float()[None]
-        chunk = self.buffer.caches.encoder.networks.flow(now, own, start, context)
-        if found:
-            chunk = torch.lerp(start, chunk, self.policy.config.policy.refinement)
+        chunk = self.buffer.caches.encoder.networks.flow(now, own, start, context, settings.fast)
+        chunk = torch.lerp(start, chunk, settings.refinement) if context else chunk
         return chunk[0].cpu().numpy() * motion.action_scale + motion.action_mean
 
 

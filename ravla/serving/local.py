@@ -12,7 +12,8 @@ import numpy as np
 from ravla.buffer.buffer import Task
 from ravla.buffer.stored import EpisodeRemovedError
 from ravla.buffer.tasks import LISTED, same_wording
-from ravla.errors import ConfigError, InstructionError
+from ravla.episode import Episode
+from ravla.errors import ConfigError, InstructionError, ObservationError
 from ravla.policy import Policy, checks
 from ravla.serving.reply import SILENCE_S, Images, Reply
 
@@ -33,12 +34,28 @@ class LocalPolicy:
         self._last = None
 
     def warm_up(self) -> None:
-        """Load the models and caches by acting on a stored frame, so that the first real call is not a slow one."""
+        """Load and compile the models by acting once, so that the first real call is not a slow one.
+
+        With nothing taught yet, a made-up demonstration serves.
+        """
+        policy = self._policy
         episodes = self.buffer.task(self.instruction).episodes if self.instruction else self.buffer.episodes
-        for episode in [episode for episode in episodes if episode.retrievable][:1]:
-            with suppress(EpisodeRemovedError):
-                images = dict(zip(self.spec.cameras, next(episode.frames(0, 1)), strict=True))
-                self._policy.session().act(images, episode.states[0], episode.instruction)
+        if not any(episode.retrievable for episode in episodes):
+            policy = Policy(self.buffer.scratch(), policy.method, policy.config)
+            policy.teach([self._made_up()])
+            episodes = policy.buffer.episodes
+        episode = next(episode for episode in episodes if episode.retrievable)
+        with suppress(EpisodeRemovedError, ObservationError):
+            images = dict(zip(self.spec.cameras, next(episode.frames(0, 1)), strict=True))
+            policy.session().act(images, episode.states[0], episode.instruction)
+
+    def _made_up(self) -> Episode:
+        spec, model = self.spec, self.buffer.model_for(self.spec)
+        frames = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
+        state = model.motion.state_mean if model else np.zeros(spec.state_dim)
+        action = model.motion.action_mean if model else np.zeros(spec.action_dim)
+        images = dict.fromkeys(spec.cameras, frames)
+        return Episode(images, np.stack([state] * 2), np.stack([action] * 2), "warm up", spec.fps, spec)
 
     def act(
         self, images: Images, state: np.ndarray, instruction: str | None = None, executed: int | None = None
@@ -57,9 +74,7 @@ class LocalPolicy:
         return Reply(out.actions, out.chunk, sources, float(out.confidence), bool(out.done), max_step, warnings)
 
     def _only_task(self) -> str:
-        tasks = list(dict.fromkeys(episode.instruction for episode in self.buffer.episodes if episode.retrievable))
-        if not tasks:
-            raise self.buffer.store.empty_error()
+        tasks = self.buffer.wordings()
         if same_wording(tasks[0], tasks) != tasks:
             listed = ", ".join(map(repr, tasks[:LISTED])) + (" and more" if len(tasks) > LISTED else "")
             raise InstructionError(

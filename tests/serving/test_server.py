@@ -8,6 +8,7 @@ import pytest
 from reacher import LEFT, OTHER_TASK, RIGHT, SPEC, TASK, Reacher, demonstration, play, request, taught, untrained
 from websockets import ConnectionClosed, InvalidStatus
 
+from ravla import compiled
 from ravla.buffer import buffer
 from ravla.buffer.store import Store
 from ravla.errors import ConfigError, InstructionError
@@ -215,3 +216,14 @@ def test_a_client_gets_no_traceback(serve, join, monkeypatch, caplog):
     with pytest.raises(ConnectionClosed, match="1011"):
         client.socket.recv(30)
     assert "private detail" in caplog.text
+
+
+def test_a_server_with_nothing_taught_compiles_its_models_before_the_first_request(serve, join, monkeypatch):
+    policy = taught(checkpoint=untrained())
+    policy.buffer.remove(policy.buffer.store.ids())
+    client = join(serve(policy))
+    assert "no demonstration" in client.infer(request(Reacher())) and not policy.buffer.episodes
+    monkeypatch.setitem(compiled.RECORDERS, "cpu", None)
+    for count, goal in enumerate((LEFT, RIGHT), 1):
+        policy.teach([demonstration(goal)])
+        assert len(client.infer(request(Reacher()))["sources"]) == count
