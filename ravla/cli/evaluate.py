@@ -45,7 +45,8 @@ def evaluate(
     if not envs:
         _offline(policy, output, json)
         return
-    with worker_pool(trials) as pool:
+    # Each worker loads a backbone of its own, and one that comes from a source takes 7 to 14 GB.
+    with worker_pool(1 if policy.buffer.backbone.source else trials) as pool:
         results = run_suite(setup, range(seed, seed + trials), pool, output, videos)
     rows = [{"env": env, **asdict(trial)} for env, done in results.items() for trial in done]
     score = tally([row["success"] for row in rows])

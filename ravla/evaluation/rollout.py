@@ -1,13 +1,16 @@
 """One trial in a simulator."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import cycle
 
-from ravla.errors import RobotError
+from ravla.errors import ObservationError, RobotError
 from ravla.policy import Output, Policy
 from ravla.sim import Observation, Simulator
 from ravla.spec import UNNAMED, RobotSpec
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,22 @@ def require_robot(simulator: Simulator, spec: RobotSpec) -> None:
 def run_trial(
     policy: Policy, simulator: Simulator, seed: int, watch: Callable[[Observation, Output], None] | None = None
 ) -> Trial:
-    """Run until the first success or the step limit. The policy gets images, state and instruction only."""
+    """Run until the first success, the step limit, or a state that the policy refuses, as after a collision.
+
+    The policy gets images, state and instruction only.
+    """
     require_robot(simulator, policy.buffer.spec)
     session, steps = policy.session(seed), 0
     simulator.reset(seed)
     while True:
         seen = simulator.observe()
-        output = session.act(seen.images, seen.state, seen.instruction)
+        try:
+            output = session.act(seen.images, seen.state, seen.instruction)
+        except ObservationError as error:
+            if not steps:  # the environment does not fit the demonstrations
+                raise
+            log.warning("The trial from seed %d fails at step %d, where the policy stops: %s", seed, steps, error)
+            return Trial(seed, False, steps)
         if watch:
             watch(seen, output)
         for action in cycle(output.actions) if output.done else output.actions:  # holding still needs no more looks

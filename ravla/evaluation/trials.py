@@ -10,7 +10,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from ravla.buffer.store import Store
-from ravla.checkpoint import BUNDLED, WEIGHTS
 from ravla.errors import ConfigError
 from ravla.evaluation.film import Film
 from ravla.evaluation.rollout import Trial, run_trial
@@ -41,7 +40,7 @@ class Setup:
 
     def fingerprint(self, policy: Policy) -> str:
         """Changes with ravla's code, the weights, the demonstrations and the settings, but not with their paths."""
-        digest = hashlib.sha256((Path(self.checkpoint or BUNDLED).expanduser() / WEIGHTS).read_bytes())
+        digest = hashlib.sha256(policy.fingerprint.encode())
         store = policy.buffer.store
         parts = [_code(_PACKAGE), self.env, policy.method, self.overrides, store.spec.to_dict(), store.ids()]
         digest.update(json.dumps(parts).encode())

@@ -75,7 +75,7 @@ class Libero(Simulator):
         self.mujoco.mj_forwardSkip(self.model, self.data, self.mujoco.mjtStage.mjSTAGE_VEL, 1)
 
     def advance(self, action: np.ndarray) -> None:
-        """robosuite's step, to the last digit, but with no observables and with contacts found once a substep, not thrice."""
+        """robosuite's step, but with no observables, and with contacts found once a substep and not three times."""
         action = np.asarray(action, float)
         for substep in range(int(self.env.control_timestep / self.env.model_timestep)):
             self.mujoco.mj_step1(self.model, self.data)

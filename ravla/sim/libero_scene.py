@@ -11,7 +11,7 @@ from ravla.sim.rendering import corners, project
 
 SHIFT = (0.05, 0.10)  # metres that the bowl and the plate are each moved in the harder case
 GAP = 0.02  # the least room that a moved thing leaves to any other, which is enough for a finger
-REACH = (0.35, 0.8)  # from the arm's base, where the hand can point straight down
+REACH = (0.35, 0.8)  # from the arm's base; the suite's own farthest bowl is at 0.79
 BORDER = 0.08  # the share of the scene camera's picture, at each edge, that does not count as in view
 ATTEMPTS = 2000
 
@@ -60,7 +60,10 @@ class Scene:
     def ray(self, start: np.ndarray, direction: np.ndarray) -> float:
         """How many times `direction` it is from `start` to the first solid."""
         hit, solids = np.zeros(1, np.int32), np.array([1, 0, 0, 0, 0, 0], np.uint8)
+        colours = self.model.geom_rgba.copy()
+        self.model.geom_rgba[:, 3] = 1  # a ray passes through what is transparent, as some collision shapes are
         distance = self._mujoco.mj_ray(self.model, self.data, start, direction, solids, 1, -1, hit)
+        self.model.geom_rgba[:] = colours
         return distance if hit[0] >= 0 else np.inf
 
     def usable(self, name: str) -> bool:

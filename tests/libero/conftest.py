@@ -1,0 +1,51 @@
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from ravla.cli import main
+from ravla.sim import make_simulator
+
+sys.path.append(str(Path(__file__).parents[2] / "experiments"))
+
+
+@pytest.fixture
+def ravla(capfd):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def stove():
+    """Goal's "put the bowl on the stove". The stove is a mirror, which is the hard case for rendering."""
+    with closing(make_simulator("libero_goal/1")) as simulator:
+        yield simulator
+
+
+@pytest.fixture(scope="session")
+def write_demonstrations():
+    """Writes a task's file, in which a demonstration that succeeds has its object at the goal from the start."""
+
+    def write(simulator, folder, outcomes):
+        [(_, thing, site)] = simulator.scene.problem["goal_state"]
+        folder.mkdir(parents=True, exist_ok=True)
+        with h5py.File(folder / simulator.task.file_name, "w") as file:
+            for number, succeeds in outcomes.items():
+                simulator.reset(0)
+                if succeeds:
+                    simulator.scene.placement(thing)[0][:] = simulator.data.site(site).xpos + np.array([0, 0, 0.03])
+                demo = file.create_group(f"data/demo_{number}")
+                demo.attrs["init_state"] = simulator.env.sim.get_state().flatten()
+                demo["actions"] = np.random.default_rng([number, len(demo.attrs["init_state"])]).uniform(
+                    -0.5, 0.5, (6, 7)
+                )
+        return folder / simulator.task.file_name
+
+    return write
