@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ravla.errors import ConfigError
 from ravla.files import read_settings, suggest
 
 METHODS = ("ravla", "vanilla", "replay", "track", "primed")
+Sections = TypeVar("Sections")  # a dataclass of dataclasses
 PI0 = "pi0"  # the backbone that brings its own expert
 
 
@@ -123,18 +124,23 @@ def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] =
     return merge(Config(), read_settings("train", name_or_file), parse_overrides(overrides))
 
 
-def merge(base: Config, *changes: Mapping[str, Any]) -> Config:
-    """`base` with `changes` applied in order, validated."""
+def merge(base: Sections, *changes: Mapping[str, Any]) -> Sections:
+    """`base` with `changes` applied in order, validated.
+
+    A number must be more than 0, unless its field's metadata has `zero`; `limit` there is the most it may be.
+    """
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
     for change in changes:
-        _check_keys(change, asdict(base))
+        _check_keys(change, asdict(base))  # type: ignore[call-overload]
     try:
         config: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(base), *changes))
     except OmegaConfBaseException as error:
         raise ConfigError(f"The setting {error.full_key} is wrong: {str(error).splitlines()[0]}") from error
-    _validate(config)
+    _check_numbers(config)
+    if isinstance(config, Config):
+        _validate(config)
     return config
 
 
@@ -153,15 +159,23 @@ def _check_keys(change: Mapping[str, Any], valid: dict[str, dict[str, Any]]) -> 
                 raise ConfigError(f"The setting {section}.{key} is {value!r}; expected a plain value.")
 
 
-def _validate(config: Config) -> None:
+def _check_numbers(config: Any) -> None:
     for section, values in asdict(config).items():
-        for key, value in values.items():
+        for setting in fields(getattr(config, section)):
+            key, value = setting.name, values[setting.name]
             if isinstance(value, int | float) and not isinstance(value, bool):
-                low, limit = ("0 or more" if key in _MAY_BE_ZERO else "more than 0"), _LIMITS.get(key, 2**31)
-                if not math.isfinite(value) or value < 0 or value > limit or (value == 0 and key not in _MAY_BE_ZERO):
+                zero = setting.metadata.get("zero", key in _MAY_BE_ZERO)
+                low, limit = (
+                    "0 or more" if zero else "more than 0",
+                    setting.metadata.get("limit", _LIMITS.get(key, 2**31)),
+                )
+                if not math.isfinite(value) or value < 0 or value > limit or (value == 0 and not zero):
                     raise ConfigError(f"The setting {section}.{key} is {value}; expected {low}, up to {limit}.")
         if values.get("width", 0) % values.get("heads", 1):
             raise ConfigError(f"{section}.width is {values['width']}; expected a multiple of {section}.heads.")
+
+
+def _validate(config: Config) -> None:
     if config.train.split not in ("episode", "task"):
         raise ConfigError(f"train.split is {config.train.split!r}; expected episode or task.")
     if config.pi0.statistics not in ("checkpoint", "buffer"):

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ravla.cli import buffers, evaluate, serve, simulate, train
+from ravla.cli import buffers, evaluate, motion, plan, serve, simulate, train
 from ravla.cli.console import reporting, stderr
 from ravla.errors import RavlaError
 from ravla.processes import keep_freed_memory, quiet_libraries
@@ -25,6 +25,8 @@ app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command()(serve.serve)
 app.command(context_settings={"ignore_unknown_options": True})(serve.run)  # LeRobot reads the --robot.* flags
+app.add_typer(plan.app, name="plan")
+app.add_typer(motion.app, name="motion")
 
 
 def main(arguments: list[str] | None = None) -> None:

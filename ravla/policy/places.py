@@ -43,7 +43,7 @@ def back_at_start(before: np.ndarray, now: np.ndarray, steps: int, task: Task, f
     positions = list(episode.spec.positions)
     scale = task.motion.state_scale[positions]
     ahead = episode.states[min(step, len(episode) - 1) : step + steps + episode.spec.stride + 1]
-    starts = np.stack([other.states[0, positions] for other in task.episodes])
+    starts = np.stack([other.states[0, positions] for other in task.sample])
     gaps = (np.vstack([now, before, ahead])[:, None, positions] - starts) / scale
     distances = np.linalg.norm(gaps, axis=2).min(1)
     fastest = float(np.linalg.norm(task.motion.state_step[positions] / scale))

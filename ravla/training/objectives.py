@@ -56,7 +56,7 @@ class Objective(LightningModule):
         self.model, self.settings = model, getattr(model.config, self.part)
 
     def see(self, segments: Sequence[Segment]) -> Sight:
-        return self.model.see(join([item.caches.features(item.episode, i, i + 1) for item, i in segments]))
+        return self.model.see(join([item.caches.segment(item.episode, i) for item, i in segments]))
 
     def tensor(self, rows: Sequence[np.ndarray] | np.ndarray) -> Tensor:
         return torch.tensor(np.array(rows), dtype=torch.float32, device=self.model.background.device)

@@ -46,7 +46,7 @@ def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkp
     stores = [Store(path, create=False) for path in buffers]
     for store in stores:
         stores[0].spec.require_same(store.spec, str(stores[0]), str(store))
-    fabric = _fabric(config.train.device, folder)
+    fabric = new_fabric(config.train.device, folder)
     encoder = Encoder(pin(config.backbone), fabric.device)
     config = replace(config, backbone=encoder.resolved)
     caches = [Caches(store, encoder) for store in stores]
@@ -56,7 +56,7 @@ def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkp
         raise stores[0].empty_error()
     training, validation = split(items, config.train)
     initial = None if config.train.init == "none" else Checkpoint.load(_init_folder(config.train.init))
-    motion, run = _prepare(fabric, folder, config, training, validation, initial)
+    motion, data, held_out = _prepare(config, training, validation, initial)
     pi0 = cast(Pi0Backbone, encoder.backbone) if config.backbone.name == PI0 else None
     design = _design(pi0, config, training[0], motion, initial) if pi0 else None
     if _claim(folder, config, sorted(by_id), fabric):
@@ -75,14 +75,16 @@ def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkp
         model.pi0.copy_weights(pi0.stock)
     _initialise(model, training, initial)
     model.to(fabric.device)
-    for objective in OBJECTIVES if config.expert.context else (ExpertObjective,):
-        run.fit(Pi0Objective(model, pi0) if pi0 and objective is ExpertObjective else objective(model))
+    run = Run(fabric, folder, config.train.seed, config.train.save_every)
+    for kind in OBJECTIVES if config.expert.context else (ExpertObjective,):
+        stage = Pi0Objective(model, pi0) if pi0 and kind is ExpertObjective else kind(model)
+        run.fit(kind.part, getattr(model, kind.part), stage, stage.settings.steps, stage.settings.lr, data, held_out)
     fabric.barrier()
     if fabric.is_global_zero:
         fabric.logger.finalize("success")
         model.save(folder)
-        for objective in OBJECTIVES:
-            run.resume_file(objective.part).unlink(missing_ok=True)
+        for kind in OBJECTIVES:
+            run.resume_file(kind.part).unlink(missing_ok=True)
     fabric.barrier()
     return Checkpoint.load(folder)
 
@@ -123,22 +125,17 @@ def _continues(initial: Checkpoint | None, config: Config, item: Item) -> bool:
 
 
 def _prepare(
-    fabric: Fabric,
-    folder: Path,
-    config: Config,
-    training: list[Item],
-    validation: list[Item],
-    initial: Checkpoint | None,
-) -> tuple[Motion, Run]:
+    config: Config, training: list[Item], validation: list[Item], initial: Checkpoint | None
+) -> tuple[Motion, Sampler, Sampler | None]:
     if initial and _continues(initial, config, training[0]):
         motion = initial.motion
     else:
         motion = Motion.fit([item.episode for item in training], training[0].episode.spec)
     pair_up(training, training, motion, config.train.seed)
     pair_up(validation, training + validation, motion, config.train.seed)
-    run = Run(fabric, folder, Sampler(training), Sampler(validation))
-    lonely = sorted({i.episode.instruction for i in training} - {i.episode.instruction for i in run.training.items})
-    if not run.training.items:
+    data, held_out = Sampler(training), Sampler(validation)
+    lonely = sorted({i.episode.instruction for i in training} - {i.episode.instruction for i in data.items})
+    if not data.items:
         raise DataError(
             "No task has two different episodes, so there are no DTW pairs to train on. Record more, or group "
             "episodes that are worded differently by indexing them with one --instruction."
@@ -149,9 +146,9 @@ def _prepare(
             len(lonely),
             lonely[:10],
         )
-    if not run.validation.items:
+    if not held_out.items:
         log.warning("No episode is held out for validation, so `ravla eval` without ENV will have none to score.")
-    return motion, run
+    return motion, data, held_out if held_out.items else None
 
 
 def _design(pi0: Pi0Backbone, config: Config, item: Item, motion: Motion, initial: Checkpoint | None) -> Design:
@@ -198,7 +195,7 @@ def _claim(folder: Path, config: Config, ids: list[str], fabric: Fabric) -> bool
     return finished
 
 
-def _fabric(device_name: str, folder: Path) -> Fabric:
+def new_fabric(device_name: str, folder: Path) -> Fabric:
     """One device, or DDP over the processes that torchrun or SLURM started."""
     device, processes = choose_device(device_name), rank_and_count()[1]
     logger = TensorBoardLogger(folder, name="logs", version="")

@@ -19,8 +19,8 @@ WATCHED = """
 import os, sys, torch, ravla.cli
 from ravla.training.loop import Run
 fit = Run.fit
-def watched(run, objective):
-    fit(run, objective)
+def watched(run, part, network, objective, *others):
+    fit(run, part, network, objective, *others)
     total = sum(weights.double().sum().item() for weights in objective.parameters())
     with open(f"{sys.argv[1]}/rank{os.environ['RANK']}", "a") as file:
         print(torch.distributed.get_world_size(), total, file=file)

@@ -1,0 +1,1 @@
+"""Moving around obstacles that were not in the demonstrations."""

@@ -1,0 +1,1 @@
+"""Long tasks: a language model that chains taught skills."""
