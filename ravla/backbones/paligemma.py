@@ -66,10 +66,11 @@ class PaliGemma(Backbone):
 
 
 class Pi0Backbone(PaliGemma):
-    """Keeps the whole stock model, in the precision that its checkpoint names."""
+    """Keeps the whole stock model, in the precision that its checkpoint names; or in float32 where bfloat16 is
+    emulated, and 20 times slower."""
 
     def _load(self) -> Any:
-        self.stock = self.release.model()
+        self.stock = self.release.model(torch.float32 if self.dtype == torch.float32 else None)
         self.stock.model.dit.embed_tokens = None
         self.dtype = self.stock.to(self.device).dtype
         return self.stock.model.vlm
