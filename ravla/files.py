@@ -1,10 +1,11 @@
 """Writing a file whole or not at all, and reading what users name: presets, YAML files and functions."""
 
 import difflib
+import json
 import os
 import sys
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from ravla.errors import ConfigError, StoreError
 
 PARTIAL = ".partial"
+RUN_FILE = "run.json"
 MAX_SETTINGS_BYTES = 1 << 20
 _PACKAGE = Path(__file__).parent
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
@@ -44,6 +46,16 @@ def write_atomically(
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise StoreError(f"Cannot write {path}: {error.strerror}. Fix that and run the command again.") from error
+
+
+def claim(folder: Path, run: Mapping[str, Any]) -> None:
+    """Mark `folder` as that of the resumable job which `run` describes, or raise if it holds anything else."""
+    content, path = json.dumps(run, indent=1).encode(), folder / RUN_FILE
+    if not (folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))):
+        write_atomically(path, content)
+    elif not (path.is_file() and path.read_bytes() == content):
+        found = "a run with other settings or data" if path.is_file() else "something other than this run"
+        raise ConfigError(f"{folder} holds {found}. Give a new folder with -o, or delete that one.")
 
 
 def suggest(word: str, valid: list[str]) -> str:

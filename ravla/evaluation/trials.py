@@ -20,7 +20,7 @@ from ravla.sim import Simulator, make_simulator, suite_tasks
 
 FIRST_SEED = 1000
 _PACKAGE = Path(__file__).parents[1]
-_ABOVE = {"cli", "serving", "training"}  # parts that the layers of imports keep out of a trial
+_ABOVE = {"cli", "motion", "planner", "serving", "training"}  # the layers of imports keep these out of a trial
 _kept: dict[str, Simulator] = {}  # a worker's latest simulator, if that is reusable
 
 

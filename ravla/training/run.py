@@ -1,7 +1,6 @@
 """Buffers in, a checkpoint out."""
 
 import hashlib
-import json
 import logging
 import os
 from collections.abc import Sequence
@@ -25,7 +24,7 @@ from ravla.errors import ConfigError, DataError
 from ravla.expert.motion import Motion
 from ravla.expert.pi0 import Design
 from ravla.features import choose_device
-from ravla.files import suggest, write_atomically
+from ravla.files import claim, suggest
 from ravla.pi0.conventions import Statistics
 from ravla.pi0.release import pin
 from ravla.processes import rank_and_count
@@ -35,7 +34,6 @@ from ravla.training.objectives import ComparerObjective, ExpertObjective, Retrie
 from ravla.training.pairs import Item, pair_up
 from ravla.training.pi0 import Pi0Objective
 
-RUN_FILE = "run.json"
 BACKGROUND_SAMPLES = 1000
 OBJECTIVES = (RetrieverObjective, ComparerObjective, ExpertObjective)
 log = logging.getLogger(__name__)
@@ -59,7 +57,10 @@ def train(buffers: Sequence[str | Path], folder: Path, config: Config) -> Checkp
     motion, data, held_out = _prepare(config, training, validation, initial)
     pi0 = cast(Pi0Backbone, encoder.backbone) if config.backbone.name == PI0 else None
     design = _design(pi0, config, training[0], motion, initial) if pi0 else None
-    if _claim(folder, config, sorted(by_id), fabric):
+    claim(folder, {"config": asdict(config), "episodes": hashlib.sha256("".join(sorted(by_id)).encode()).hexdigest()})
+    finished = (folder / WEIGHTS).is_file()
+    fabric.barrier()
+    if finished:
         log.info("%s is already trained with these settings and episodes.", folder)
         return Checkpoint.load(folder)
 
@@ -178,21 +179,6 @@ def _initialise(model: Checkpoint, training: list[Item], initial: Checkpoint | N
             item = training[index]
             total += item.caches.gather([(item.episode, int(rng.integers(item.episode.segments)))]).patches[0].cpu()
         model.background.copy_(total / BACKGROUND_SAMPLES)
-
-
-def _claim(folder: Path, config: Config, ids: list[str], fabric: Fabric) -> bool:
-    """Mark `folder` as this run's, or raise if it holds anything else. Returns whether the run has finished."""
-    run = {"config": asdict(config), "episodes": hashlib.sha256("".join(ids).encode()).hexdigest()}
-    content, path = json.dumps(run, indent=1).encode(), folder / RUN_FILE
-    occupied = folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*"))
-    if occupied and not (path.is_file() and path.read_bytes() == content):
-        found = "a run with other settings or episodes" if path.is_file() else "something other than this run"
-        raise ConfigError(f"{folder} holds {found}. Give a new folder with -o, or delete that one.")
-    finished = (folder / WEIGHTS).is_file()
-    fabric.barrier()
-    if fabric.is_global_zero and not occupied:
-        write_atomically(path, content)
-    return finished
 
 
 def new_fabric(device_name: str, folder: Path) -> Fabric:
