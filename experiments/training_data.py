@@ -9,7 +9,7 @@ has learned this believes the goal to be wherever it happens to go.
 import io
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,6 @@ STEERED = {
         *("pick-place-wall", "push", "push-back", "push-wall", "reach", "reach-wall", "soccer", "stick-pull"),
     )
 }
-MATERIALS = ("table_wood", "wall_metal", "basic_floor")
 ROUND = [*TRAIN, *(f"{task}-v3" for task in LOOSE)]
 
 
@@ -51,7 +50,6 @@ class Shape:
     position: np.ndarray
     rotation: np.ndarray
     colour: np.ndarray
-    material: int = -1  # an index into MATERIALS, or none
 
 
 def random_colour(rng: np.random.Generator) -> np.ndarray:
@@ -67,23 +65,13 @@ def random_shapes(rng: np.random.Generator, largest: float, spread: float, talle
         size[2] = min(size[2], tallest * rng.uniform(0.3, 1))
         kind = int(rng.choice([4, 5, 6, 6]))  # MuJoCo's ellipsoid, cylinder and box
         if kind == 5:
-            size[1] = size[0]
+            size[1] = size[2]  # a cylinder's size is its radius, then its half height
         angle = rng.uniform(0, np.pi) * (rng.random() < 0.5)
         rotation = np.array([np.cos(angle), -np.sin(angle), 0, np.sin(angle), np.cos(angle), 0, 0, 0, 1])
         colour = colour if rng.random() < 0.5 else random_colour(rng)
         position = np.append(rng.normal(0, spread, 2), 0)
         shapes.append(Shape(kind, size, position, rotation, np.append(colour.clip(0, 1), 1).astype(np.float32)))
     return shapes
-
-
-def draw_shapes(simulator: MetaWorld, scene: Any, shapes: list[Shape]) -> None:
-    for shape in shapes:
-        geom = scene.geoms[scene.ngeom]
-        simulator._mujoco.mjv_initGeom(geom, shape.kind, shape.size, shape.position, shape.rotation, shape.colour)
-        geom.size[:] = shape.size
-        if shape.material >= 0:
-            geom.matid = simulator.env.model.material(MATERIALS[shape.material]).id
-        scene.ngeom += 1
 
 
 class Variant(MetaWorld):
@@ -139,7 +127,12 @@ class Variant(MetaWorld):
         below_goal = np.append(self.goal[:2], max(0.0, self.goal[2] - max(self.goal_height, 0.0)))
         groups = [(self.object - [0, 0, 0.008], self.on_object), (below_goal, self.at_goal)]
         for origin, shapes in [*groups, (self.clutter_at, self.clutter), *self.fixed]:
-            draw_shapes(self, scene, [replace(shape, position=origin + shape.position) for shape in shapes])
+            for shape in shapes:
+                geom, where = scene.geoms[scene.ngeom], origin + shape.position
+                self._mujoco.mjv_initGeom(geom, shape.kind, shape.size, where, shape.rotation, shape.colour)
+                if shape.kind == 5:
+                    geom.size[:] = shape.size[[0, 0, 1]]
+                scene.ngeom += 1
 
     def expert_chunk(self) -> np.ndarray:
         """What the scripted expert would do from here. The simulation is put back afterwards."""
