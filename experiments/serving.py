@@ -6,16 +6,13 @@ Each part replaces its own entry in results/serving.json. Only validation tasks 
 import argparse
 import json
 import math
-import os
 import platform
 import re
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from itertools import count, cycle, islice
@@ -24,6 +21,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import speed_tools
 
 from ravla import Policy
 from ravla.buffer.buffer import RECHECK_S
@@ -82,17 +80,8 @@ def recorded(buffer: Path) -> list[Seen]:
     ]
 
 
-@contextmanager
-def server_process(settings: Settings) -> Iterator[tuple[str, int]]:
-    """The address and process id of `ravla serve`."""
-    command = [sys.executable, "-m", "ravla", "serve", "--port", "0", "--checkpoint", settings.checkpoint]
-    command += ["--buffer", buffer_of(settings.tasks[0], settings.work)]
-    environment = {name: value for name, value in os.environ.items() if name != "RAVLA_API_KEY"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            yield process.stdout.readline().split()[-1], process.pid
-        finally:
-            process.terminate()
+def server_process(settings: Settings) -> AbstractContextManager[tuple[str, int]]:
+    return speed_tools.server_process(buffer_of(settings.tasks[0], settings.work), "--checkpoint", settings.checkpoint)
 
 
 def timed(act: Callable[..., Any], seen: Iterator[Seen], calls: int) -> list[float]:

@@ -4,9 +4,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ravla.config import METHODS
+
 Buffer = Annotated[str, Option("--buffer", help="The buffer of demonstrations.")]
-Checkpoint = Annotated[str | None, Option("--checkpoint", help="A checkpoint's folder; by default the bundled one.")]
-Method = Annotated[str | None, Option("--method", help="ravla, vanilla, replay or track; by default the best.")]
+Checkpoint = Annotated[
+    str | None, Option("--checkpoint", help="A checkpoint's folder, or a π0; by default the bundled one.")
+]
+Method = Annotated[str | None, Option("--method", help=f"One of {', '.join(METHODS)}; by default the best.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 
 

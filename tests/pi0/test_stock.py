@@ -72,10 +72,12 @@ def test_weights_may_be_sharded(load, stock, copy):
     assert_same(load(folder, "vanilla").act(*look()).chunk, stock_chunk(stock, look()))
 
 
-def test_bfloat16_is_used_where_the_checkpoint_names_it(load, stock, copy):
+@pytest.mark.parametrize("fastest", [torch.bfloat16, torch.float32])
+def test_a_checkpoints_bfloat16_is_used_where_the_hardware_has_it(load, stock, copy, fastest, monkeypatch):
+    monkeypatch.setattr("ravla.backbones.base.fast_dtype", lambda device: fastest)
     rewrite((folder := copy("lerobot")) / "config.json", lambda config: config.update(dtype="bfloat16"))
     policy = load(folder, "vanilla")
-    assert policy.pi0.expert.dit.dtype == torch.bfloat16
+    assert policy.pi0.expert.dit.dtype == fastest
     assert np.abs(policy.act(*look()).chunk - stock_chunk(stock, look())).max() < 0.02
 
 

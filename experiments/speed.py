@@ -1,0 +1,252 @@
+"""The figures in docs/speed.md that need no other framework: `python experiments/speed.py [PART...]`, when idle."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from common import buffer_of as task_buffer
+from common import score
+from PIL import Image
+from speed_tools import (
+    SHOWN,
+    acting,
+    buffer_of,
+    command,
+    encoding,
+    episodes,
+    observations,
+    race,
+    recording,
+    run_parts,
+    seconds,
+    server_process,
+)
+from torch.utils.flop_counter import FlopCounterMode
+
+from ravla import Buffer, Policy, compiled
+from ravla.backbones import load_backbone, smolvlm
+from ravla.backbones.light import ResNet
+from ravla.buffer import indexing
+from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.settings import Settings
+from ravla.buffer.store import Store
+from ravla.checkpoint import Checkpoint
+from ravla.config import load_config
+from ravla.evaluation.trials import FIRST_SEED, Setup
+from ravla.features import Shape, fast_dtype, fast_math
+from ravla.processes import cores, worker_pool
+from ravla.serving import RemotePolicy
+from ravla.sim.metaworld_tasks import VALIDATION
+
+CPU, TRIALS = torch.device("cpu"), 10
+VIDEO = "SPEED_VIDEO"  # an environment variable that may name another data set to index
+
+
+def policy_with(shown: int, *settings: str) -> Policy:
+    return Policy.load(buffer=buffer_of(shown), device=CPU, overrides=settings)
+
+
+@contextmanager
+def threads(number: int) -> Any:
+    before = torch.get_num_threads()
+    torch.set_num_threads(number)
+    yield
+    torch.set_num_threads(before)
+
+
+def chunk() -> dict[str, Any]:
+    """One look, by setting and by way in, beside its backbone. K is varied in a buffer of 8 demonstrations."""
+    seen, words = observations(live := episodes()[-1]), live.instruction
+    vga = [
+        ({name: np.asarray(Image.fromarray(f).resize((640, 640)))[80:-80] for name, f in i.items()}, s) for i, s in seen
+    ]
+    three, eight = policy_with(3), policy_with(8)
+    contestants = {"backbone": encoding(three.buffer.caches.encoder.backbone, seen, words)}
+    for name, fast in (("default", False), ("fast", True)):
+        for suffix, base, k in (("", three, 3), ("_k1", eight, 1), ("_k8", eight, 8)):
+            config = replace(base.config, policy=replace(base.config.policy, k=k, fast=fast))
+            contestants[name + suffix] = acting(Policy(base.buffer, config=config), seen, words)
+    with server_process(buffer_of(3)) as (url, _), RemotePolicy(url) as client:
+        others = {"served": acting(client, seen, words), "default_640x480": acting(three, vga, words)}
+        result = race(contestants | others, rounds=6)
+    with threads(1):
+        return result | {"one_thread": race(contestants, rounds=3)}
+
+
+def busy() -> dict[str, Any]:
+    """Beside programs that never rest: one, then one for each core."""
+    act, result = acting(policy_with(3), observations(live := episodes()[-1]), live.instruction), {}
+    act()
+    with ExitStack() as stack:
+        for rivals in range(1, cores() + 1):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+            if rivals in (1, cores()):
+                result[f"{rivals}_rivals"] = race({"act": act}, rounds=1, turn_s=3)["act"]
+    return result
+
+
+def vlm() -> dict[str, Any]:
+    """SmolVLM2 as the backbone. The other networks have random weights, which take the same time."""
+    config, bundled, shown = load_config("smolvlm2"), Checkpoint.load(), episodes()
+    backbone, seen, words = load_backbone(config.backbone, CPU), observations(shown[-1])[:1], shown[-1].instruction
+    frames = np.stack(list(seen[0][0].values()))[None]
+    model = Checkpoint(config, bundled.spec, Shape.of(backbone.encode(frames, words)), bundled.motion)
+    buffer = Buffer(Store(None), model.eval().requires_grad_(False), config.backbone, CPU)
+    for episode in shown[:8]:
+        images = {name: [frames[step] for step in range(8)] for name, frames in episode.images.items()}
+        buffer.add(replace(episode, images=images, states=episode.states[:8], actions=episode.actions[:8]))
+    contestants = {
+        f"k{k}": acting(Policy(buffer, config=replace(config, policy=replace(config.policy, k=k))), seen, words)
+        for k in (1, 4, 8)
+    }
+    # The frames and instructions of four segments in the prompt, with none of their numbers and no expert.
+    contestants["prompt_k4"] = partial(backbone.encode, np.tile(frames, (1, 5, 1, 1, 1)), " ".join([words] * 5))
+    pixels, ids = 2 * backbone.pixels(frames) - 1, backbone.tokenizer(words).input_ids
+    for dtype in {torch.float32, fast_dtype(CPU)}:
+        plain = smolvlm.SOURCE.model(CPU, dtype)
+        places = [plain.config.image_token_id] * 2 * model.shape.patches
+        contestants[f"plain_{dtype}"] = partial(plain, torch.tensor([ids + places]), pixel_values=pixels.to(dtype))
+    return race(contestants, rounds=4, turn_s=0.5)
+
+
+def index() -> dict[str, Any]:
+    """Milliseconds for a whole data set. Only the command's time includes starting up."""
+    result = {}
+    for source in filter(None, [recording(), os.environ.get(VIDEO)]):
+        with tempfile.TemporaryDirectory() as folder:
+            fresh = (Path(folder, str(number)) for number in count())
+            indexing.index([source], store := Store(next(fresh)), Settings(device="cpu"))
+            backbone, stored = load_backbone(Checkpoint.load().config.backbone, CPU), store.episodes
+            frames = np.stack([frames for episode in stored for frames in episode.frames()])
+            batches = np.split(frames, range(backbone.batch, len(frames), backbone.batch))
+            contestants = {
+                "backbone": lambda: [backbone.encode(batch, "a task") for batch in batches],  # noqa: B023
+                "python": lambda: indexing.index([source], Store(next(fresh)), Settings(device="cpu")),  # noqa: B023
+            }
+            result[Path(source).name] = race(contestants, rounds=3) | {
+                "command_s": round(seconds(partial(command, "index", source, "-o", next(fresh))), 1),
+                "segments": len(frames),
+                "cameras": frames.shape[1],
+                "bytes_a_segment": store.shelf.size() // len(frames),
+            }
+    return result
+
+
+def start() -> dict[str, Any]:
+    """Teaching three demonstrations from video; and what a new process takes, with the models downloaded."""
+    teach = partial(Policy.teach, demonstrations=recording(), episodes=[0, 1, 2])
+    result = race({"teach": lambda: teach(Policy.load())}, rounds=3)
+    script = f"import ravla; ravla.Policy.load().teach({str(recording())!r}, episodes=[0, 1, 2])"
+    traced = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "ravla", "--help"], capture_output=True, text=True
+    )
+    with ExitStack() as stack:
+        times = {
+            "teach_in_new_process_s": seconds(partial(subprocess.run, [sys.executable, "-c", script], check=True)),
+            "serve_s": seconds(lambda: stack.enter_context(server_process(buffer_of(3)))),
+            "help_s": seconds(partial(command, "--help")),
+        }
+    imported = {line.split("|")[-1].strip() for line in traced.stderr.splitlines()}
+    return result | {name: round(value, 2) for name, value in times.items()} | {"help_loads_torch": "torch" in imported}
+
+
+def training() -> dict[str, Any]:
+    """A step of each stage at the default batch size, from cached features and from frames that are decoded already."""
+    from ravla.training.objectives import Sampler
+    from ravla.training.optimisers import new_optimisers
+    from ravla.training.pairs import Item, pair_up
+    from ravla.training.run import OBJECTIVES
+
+    bundled, config, rng = Checkpoint.load(), load_config(), np.random.default_rng(0)
+    caches = Caches(Store(buffer_of(SHOWN)), Encoder(config.backbone, CPU))
+    items = [Item(episode, caches) for episode in caches.store.episodes]
+    frames = {item: np.stack(list(item.episode.frames())) for item in items}
+    pair_up(items, items, bundled.motion, 0)
+    model, sampler = Checkpoint(config, bundled.spec, caches.shape, bundled.motion), Sampler(items)
+
+    def through_backbone(segments: Any) -> Any:
+        return model.see(caches.encoder.backbone.encode(np.stack([frames[item][i] for item, i in segments]), "a task"))
+
+    @torch.enable_grad()
+    def step(objective: Any, optimisers: list[torch.optim.Optimizer]) -> None:
+        with fast_math(CPU):
+            loss = objective(sampler, rng)["loss"]
+        model.zero_grad()
+        loss.backward()
+        for optimiser in optimisers:
+            optimiser.step()
+
+    result = {}
+    for kind in OBJECTIVES:
+        cached, uncached = kind(model.eval().requires_grad_(False)), kind(model)
+        uncached.see, optimisers = through_backbone, new_optimisers(getattr(model, kind.part).train().requires_grad_())
+        steps = {"cached": partial(step, cached, optimisers), "backbone": partial(step, uncached, optimisers)}
+        result[kind.part] = race(steps, rounds=3, turn_s=0.5)
+    return result
+
+
+def floor() -> dict[str, Any]:
+    """Billions of multiply-adds: in one look, and in a second of large matrix products."""
+
+    def counted(call: Any) -> float:
+        with FlopCounterMode(display=False) as counter, threads(1):
+            call()
+        return round(counter.get_total_flops() / 2e9, 3)
+
+    seen, words = observations(live := episodes()[-1]), live.instruction
+    with (
+        patch("ravla.backbones.base.fast_dtype", lambda device: torch.float32),  # packed operations are not counted
+        patch.dict(compiled.RECORDERS, cpu=compiled.eager),
+    ):
+        plain = {"resnet": ResNet(load_config().backbone, CPU)}
+        plain["smolvlm2"] = smolvlm.SmolVLM(load_config("smolvlm2").backbone, CPU)
+        calls = {name: encoding(backbone, seen, words) for name, backbone in plain.items()}
+        for k in (1, 3, 8):
+            policy = policy_with(8, f"policy.k={k}")
+            features = encoding(policy.buffer.caches.encoder.backbone, seen, words)()
+            calls[f"networks_k{k}"] = partial(policy.session().step, policy.buffer.task(words), features, seen[0][1])
+        work = {name: (call(), counted(call))[1] for name, call in calls.items()}
+    narrow, wide = torch.randn(2048, 2048).to(fast_dtype(CPU)), np.ones((2048, 2048), np.float32)
+    peaks = {
+        str(narrow.dtype): race({"": lambda: narrow @ narrow}, 3),
+        "numpy.float32": race({"": lambda: wide @ wide}, 3),
+    }
+    return {"work": work, "rate": {name: round(2048**3 / 1e6 / peak[""]["ms"]) for name, peak in peaks.items()}}
+
+
+def agreement() -> dict[str, Any]:
+    """The tuned backbone's features beside those of transformers' own ResNet in float32, on recorded frames."""
+    from ravla.backbones.base import quantise
+
+    backbone = load_backbone(load_config().backbone, CPU)
+    frames = np.stack(list(Store(buffer_of(3)).episodes[0].frames()))
+    pixels = (backbone.pixels(frames).flatten(0, 1) - backbone.mean) / backbone.std
+    maps = backbone.source.model(CPU, torch.float32)(pixels, output_hidden_states=True).hidden_states[3]
+    plain, tuned = quantise(maps.flatten(2).mT).float(), backbone.encode(frames, "a task").patches.flatten(0, 1).float()
+    cosines = torch.cosine_similarity(plain, tuned, dim=-1)
+    found = {"equal": (plain == tuned).float().mean(), "mean_cosine": cosines.mean(), "least_cosine": cosines.min()}
+    return {name: round(float(value), 4) for name, value in found.items()} | {"images": len(pixels)}
+
+
+def success() -> dict[str, Any]:
+    """On the validation tasks."""
+    result = {}
+    with worker_pool() as pool:
+        for name, settings in {"default": (), "fast": ("policy.fast=true",)}.items():
+            setups = {task: Setup(f"metaworld/{task}", task_buffer([task]), overrides=settings) for task in VALIDATION}
+            result[name] = score(setups, range(FIRST_SEED, FIRST_SEED + TRIALS), pool)
+    return result
+
+
+if __name__ == "__main__":
+    run_parts(chunk, busy, vlm, index, start, training, floor, agreement, success)

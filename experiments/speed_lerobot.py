@@ -1,0 +1,80 @@
+"""ravla beside LeRobot in one process: `python experiments/speed_lerobot.py [PART...]`, after speed.py.
+
+It needs Python 3.12 and `pip install . 'lerobot[dataset]' num2words accelerate`; LeRobot's own `smolvla` extra would
+pin an older transformers. LeRobot's policies have random weights.
+"""
+
+import tempfile
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+from lerobot.configs.types import FeatureType, PolicyFeature
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.policies.act.modeling_act import ACTConfig, ACTPolicy
+from lerobot.policies.smolvla.modeling_smolvla import SmolVLAConfig, SmolVLAPolicy
+from speed_tools import acting, buffer_of, episodes, observations, race, recording, run_parts
+
+from ravla import Policy
+from ravla.backbones.light import ResNet
+from ravla.buffer.indexing import index
+from ravla.buffer.settings import Settings
+from ravla.buffer.store import Store
+from ravla.features import fast_dtype
+
+STRIDE, BATCH = 4, 8
+
+
+def lerobot_policies() -> dict[str, Any]:
+    """With their default settings. Their tensors are ready: normalising and tokenising are not timed."""
+    seen, words = observations(live := episodes()[-1]), live.instruction
+    images, state = seen[0]
+    batch = {f"observation.images.{name}": torch.tensor(f).permute(2, 0, 1)[None] / 255 for name, f in images.items()}
+    inputs = {key: PolicyFeature(FeatureType.VISUAL, tuple(value.shape[1:])) for key, value in batch.items()}
+    inputs["observation.state"], batch["observation.state"] = (
+        PolicyFeature(FeatureType.STATE, (4,)),
+        torch.tensor(state)[None],
+    )
+    shared = {"input_features": inputs, "output_features": {"action": PolicyFeature(FeatureType.ACTION, (4,))}}
+    act = ACTPolicy(ACTConfig(**shared, device="cpu", pretrained_backbone_weights=None))
+    smolvla = SmolVLAPolicy(SmolVLAConfig(**shared, device="cpu"))
+    ids = smolvla.model.vlm_with_expert.processor.tokenizer(f"{words}\n", return_tensors="pt").input_ids
+    spoken = batch | {
+        "observation.language.tokens": ids,
+        "observation.language.attention_mask": torch.ones_like(ids).bool(),
+    }
+    contestants = {
+        "ravla": acting(Policy.load(buffer=buffer_of(3), device="cpu"), seen, words),
+        "act": partial(act.predict_action_chunk, batch),
+        "smolvla": lambda: smolvla.predict_action_chunk(dict(spoken)),
+    }
+    if fast_dtype(torch.device("cpu")) == torch.bfloat16:
+        for name in ("act", "smolvla"):
+            contestants[f"{name}_bfloat16"] = torch.autocast("cpu", torch.bfloat16)(contestants[name])
+    else:
+        smolvla.float()  # its own bfloat16 would be emulated, and take far longer
+    return race(contestants, rounds=3, turn_s=0.5)
+
+
+def lerobot_indexing() -> dict[str, Any]:
+    """The plain loop reads only the frames that ravla does, runs the same layers, and saves nothing."""
+    model = ResNet.source.model(torch.device("cpu"), torch.float32)
+    del model.encoder.stages[3:]
+
+    def plain_loop() -> None:
+        dataset = LeRobotDataset("local/recording", recording(), video_backend="pyav")
+        rows = [row for row, step in enumerate(dataset.hf_dataset["frame_index"]) if step % STRIDE == 0]
+        for batch in torch.utils.data.DataLoader(torch.utils.data.Subset(dataset, rows), BATCH):
+            model(torch.cat([batch[camera] for camera in dataset.meta.camera_keys]))
+
+    with tempfile.TemporaryDirectory() as folder:
+        stores = (Store(Path(folder, str(number))) for number in count())
+        return race(
+            {"ravla": lambda: index([recording()], next(stores), Settings(device="cpu")), "plain": plain_loop}, 2
+        )
+
+
+if __name__ == "__main__":
+    run_parts(lerobot_policies, lerobot_indexing)

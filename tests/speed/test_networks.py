@@ -1,0 +1,145 @@
+"""The compiled networks against the plain modules, with the bundled weights."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ravla import Episode, Policy, compiled
+from ravla.backbones import load_backbone
+from ravla.backbones.base import quantise
+from ravla.checkpoint import Checkpoint
+from ravla.config import BackboneConfig
+from ravla.expert.comparer import describe
+from ravla.expert.flow import integrate
+from ravla.expert.network import Context
+from ravla.networks import Networks
+
+CPU, TASK = torch.device("cpu"), "push the block"
+
+
+def scenes(count, seed=0):
+    blocks = np.random.default_rng(seed).integers(256, size=(2, 14, 14, 3), dtype=np.uint8).repeat(16, 1).repeat(16, 2)
+    return np.stack([np.roll(blocks, 5 * step, axis=2) for step in range(count)])
+
+
+@pytest.fixture(scope="module")
+def networks():
+    return Networks(Checkpoint.load())
+
+
+@pytest.fixture(scope="module")
+def features(networks):
+    return load_backbone(networks.model.config.backbone, CPU).encode(scenes(7), TASK)
+
+
+@pytest.fixture
+def float32(monkeypatch):
+    monkeypatch.setattr("ravla.features.fast_dtype", lambda device: torch.float32)
+
+
+def pairs(model, features, count):
+    shown = model.motion.state_mean + np.linspace(0, 0.1, 40, dtype=np.float32)[:, None]
+    numbers = [describe(shown[3], shown, row, model.motion, model.spec) for row in range(count)]
+    return [(features.take([1 + row]), torch.tensor(numbers[row])[None]) for row in range(count)]
+
+
+def flow_inputs(model, features, k):
+    torch.manual_seed(k)
+    chunk = (model.spec.window, model.spec.action_dim)
+    context = Context(features.take(slice(1, 1 + k)), torch.randn(1, k, 4) / 4, torch.randn(1, k, *chunk))
+    return features.take([0]), torch.randn(1, 4), torch.randn(1, *chunk), context if k else None
+
+
+def test_keys_and_comparisons_are_those_of_the_modules(networks, features, float32):
+    model, now, shown = networks.model, features.take([0]), pairs(networks.model, features, 3)
+    assert networks.key(now) == pytest.approx(model.keys(now)[0].numpy(), abs=1e-5)
+    numbers = torch.cat([row for _, row in shown])
+    expected = model.comparer(model.see(features.take([0] * 3)), model.see(features.take([1, 2, 3])), numbers)
+    for compare in (networks.compare, networks.compare_together):
+        found = tuple(map(torch.cat, zip(*compare(now, shown), strict=True)))
+        torch.testing.assert_close(found, tuple(expected), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("k", "fast"), [(0, False), (1, False), (2, False), (3, False), (6, False), (3, True)])
+def test_the_flow_is_that_of_the_expert_for_any_k(networks, features, float32, k, fast):
+    model, expert = networks.model, networks.model.expert
+    now, state, start, context = flow_inputs(model, features, k)
+    segments = expert.segments(context._replace(sight=model.see(context.sight))) if k else None
+    field = expert.field(expert.present(model.see(now), state), segments[:, :1] if fast else segments)
+    expected = integrate(field, start, 1 if fast else model.config.expert.flow_steps)
+    torch.testing.assert_close(networks.flow(now, state, start, context, fast), expected, atol=1e-3, rtol=1e-3)
+
+
+class Capturable(TorchDispatchMode):
+    """Fails on what would copy between the host and a GPU, which a CUDA graph cannot record."""
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        name = operation.overloadpacket.__name__
+        assert name not in ("lift_fresh", "_local_scalar_dense", "nonzero", "masked_select"), name
+        return operation(*arguments, **options or {})
+
+
+def test_every_network_could_be_captured_in_a_cuda_graph(networks, features, monkeypatch):
+    recorded = []
+
+    def record(network, examples):
+        with Capturable():
+            recorded.append(compiled.eager(network, examples)(*examples))
+        return compiled.eager(network, examples)
+
+    with pytest.raises(AssertionError, match="lift_fresh"):
+        record(lambda rows: [rows[[0, 2]]], [torch.zeros(3)])
+    monkeypatch.setitem(compiled.RECORDERS, "cpu", record)
+    fresh, backbone = Networks(networks.model), load_backbone(networks.model.config.backbone, CPU)
+    fresh.key(features.take([0]))
+    fresh.compare_together(features.take([0]), pairs(fresh.model, features, 3))
+    fresh.flow(*flow_inputs(fresh.model, features, 3), fast=False)
+    record(backbone._look.network, [torch.tensor(scenes(1)[0])])
+    assert len(recorded) == 4
+
+
+def test_the_tuned_resnet_gives_the_features_of_the_plain_one():
+    backbone, frames = load_backbone(BackboneConfig(), CPU), scenes(2)
+    plain = backbone.source.model(CPU, torch.float32)
+    maps = plain((backbone.pixels(frames).flatten(0, 1) - backbone.mean) / backbone.std, output_hidden_states=True)
+    expected, found = quantise(maps.hidden_states[3].flatten(2).mT), backbone.encode(frames, TASK).patches.flatten(0, 1)
+    assert torch.cosine_similarity(found.float(), expected.float(), dim=-1).min() > 0.99
+    assert (found == expected).float().mean() > 0.9
+
+
+def test_fast_compares_all_demonstrations_at_first_and_then_two_at_a_look_in_turn(networks, monkeypatch):
+    policy, motion = Policy.load(overrides=["policy.fast=true"]), networks.model.motion
+    states, actions = np.tile(motion.state_mean, (16, 1)), np.tile(motion.action_mean, (16, 1))
+    shown = [dict(zip(("scene", "wrist"), scenes(16, seed).swapaxes(0, 1), strict=True)) for seed in range(3)]
+    policy.teach([Episode(images, states, actions, TASK, 80, "metaworld") for images in shown])
+    compared, real = [], Networks.compare
+
+    def compare(self, now, pairs):
+        compared.append([frame.patches.sum().item() for frame, _ in pairs])
+        return real(self, now, pairs)
+
+    monkeypatch.setattr(Networks, "compare", compare)
+    for _ in range(4):
+        out = policy.act({name: frames[0] for name, frames in shown[0].items()}, states[0], TASK, executed=0)
+    a, b, c = compared[0]
+    assert compared[1:] == [[a, b], [c, a], [b, c]] and len(out.sources) == len({a, b, c}) == 3
+
+
+def test_onnx_runtime_is_told_not_to_report_before_it_is_imported():
+    script = """
+import os, sys, torch
+from ravla.compiled import Compiled
+def check(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+        os._exit(0)
+sys.addaudithook(check)
+Compiled(lambda x: [x + 1], torch.device("cpu"))(torch.zeros(1))
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"
