@@ -9,7 +9,7 @@ import numpy as np
 from ravla.buffer import search
 from ravla.buffer.caches import Caches
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
-from ravla.expert.motion import Motion, fit_lag
+from ravla.expert.motion import Motion
 from ravla.progress import track
 
 SAMPLE = 64  # episodes that stand for a task too large to read
@@ -40,10 +40,6 @@ class Task:
     @cached_property
     def motion(self) -> Motion:
         return Motion.fit(self.sample, self.sample[0].spec)
-
-    @cached_property
-    def lag(self) -> float:
-        return fit_lag(self.sample, self.motion, self.sample[0].spec)
 
     @cached_property
     def usual_distance(self) -> float:

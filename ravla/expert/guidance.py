@@ -27,7 +27,6 @@ class Match:
     doubt: float = 1.0  # the error expected in the offset
     same_task: float = 1.0  # the probability that both scenes are of one kind
     slipped: float = 0.0  # the probability that the object has been missed or lost
-    coasting: np.ndarray | float = 0.0  # how much farther the demonstration would drift than the robot, if both stopped
 
 
 def path(shown: Trajectory, steps: np.ndarray, spec: RobotSpec) -> np.ndarray:
@@ -93,7 +92,7 @@ def compare(
 
 def aimed_chunk(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
     """The demonstration's next actions, re-aimed at its shifted path."""
-    error = gaps(match, np.array([match.step]), state, spec)[0, spec.positions] + match.coasting
+    error = gaps(match, np.array([match.step]), state, spec)[0, spec.positions]
     chunk = chunk_at(match.shown.actions, match.step, spec.window)
     return motion.clip(motion.re_aim(chunk, match.offset, error, spec), spec)
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from ravla.spec import RobotSpec
 
-CORRECTION = 0.6  # the share of a position error that delta actions try to remove before the next look
+CORRECTION = 0.3  # the share of a position error that delta actions try to remove before the next look
 SCALE_FLOOR = 0.1  # no dimension's scale is below this share of the typical one
 CLEAR_PAIR = 0.8  # above this correlation, an action is taken to drive that one state dimension alone
-LAG_EPISODES, LAG_STEPS = 3, 200  # enough to fit the one number
 FAR = 2.0  # a value is refused when it lies this many ranges outside the demonstrated one
 
 
@@ -97,22 +96,6 @@ class Motion:
 def chunk_at(rows: np.ndarray, start: int, length: int) -> np.ndarray:
     """`length` rows from `start`; past the end, the last row repeats."""
     return rows[np.minimum(np.arange(start, start + length), len(rows) - 1)]
-
-
-def fit_lag(episodes: Sequence[Trajectory], motion: Motion, spec: RobotSpec) -> float:
-    """For how many steps an arm would keep its speed if its delta actions stopped: the lag that explains it best."""
-    if spec.actions == "absolute":
-        return 0.0
-    arm = [row for row in range(spec.action_dim) if row not in spec.gripper_actions and motion.gain[row].any()]
-    speeds = [np.diff(episode.states, axis=0) @ motion.gain[arm].T for episode in episodes]  # in the actions' units
-    lags = np.arange(0, spec.window / 2 + 0.1, 0.5)
-    kept, errors = (lags / (1 + lags))[:, None], np.zeros(len(lags))
-    for episode, seen in zip(episodes[:LAG_EPISODES], speeds, strict=False):
-        expected = np.zeros((len(lags), len(arm)))
-        for action, speed in zip(episode.actions[:LAG_STEPS, arm], seen, strict=False):
-            expected = kept * expected + (1 - kept) * action
-            errors += np.square((expected - speed) / motion.action_scale[arm]).sum(1)
-    return float(lags[errors.argmin()])
 
 
 def far_outside(values: np.ndarray, known: np.ndarray) -> int | None:

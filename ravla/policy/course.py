@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ravla.buffer.buffer import Task
-from ravla.expert.guidance import Match, path, weights
+from ravla.expert.guidance import Match, weights
 from ravla.expert.motion import Motion
 from ravla.policy.places import Place, back_at_start, speed
 
@@ -24,7 +24,6 @@ class Course:
         self._slips: list[float] = []
         self.returning = 0  # looks spent on the way back to the start
         self._farthest, self._waited = 0.0, 0  # the best progress, and the steps run since it last grew
-        self._moved, self._steps = np.zeros_like(state), 0  # the arm's latest move, and the steps that it took
 
     @property
     def at_end(self) -> bool:
@@ -40,7 +39,7 @@ class Course:
         episode, spec = self.places[0][0], self.places[0][0].spec
         still = np.tile(motion.hold(episode.states[0], episode.actions[0], spec), (spec.window, 1))
         error = (episode.states[0] - self.state)[list(spec.positions)]
-        return motion.re_aim(still, np.zeros_like(error), error - self._coast(self._moved), spec)
+        return motion.re_aim(still, np.zeros_like(error), error, spec)
 
     def advance(self, task: Task, state: np.ndarray, motion: Motion, executed: int) -> bool:
         """Move on by the steps that were run. False for another task or episode, or with no demonstration left."""
@@ -55,22 +54,9 @@ class Course:
             arrived = speed(state, episode.states[0], episode.spec.stride, task, task.motion) < NEAR
             self.returning = 0 if arrived or self.returning > episode.segments else self.returning + 1
         steps = executed if self.held is None and not self.returning else 0
-        if executed:
-            self._moved, self._steps = state - self.state, executed
         self.task, self.state, self._waited = task, state, self._waited + steps
         self.places = [(episode, step + steps) for episode, step in places]
         return True
-
-    def steer(self, places: list[Place], matches: Sequence[Match]) -> None:
-        """Take the `places` that `matches` settled on. An arm answers its deltas late, and would overshoot if only
-        positions were compared; so each match is told how the two would coast."""
-        self.places = places
-        for (episode, step), match in zip(places, matches, strict=True):
-            before, now = path(episode, np.array([max(step - self._steps, 0), step]), episode.spec)
-            match.coasting = self._coast(now - before - self._moved)
-
-    def _coast(self, moved: np.ndarray) -> np.ndarray:
-        return moved[list(self.places[0][0].spec.positions)] * self.task.lag / max(self._steps, 1)
 
     def replay(self, key: np.ndarray) -> None:
         """Go to the nearest segment, wherever it is; only the last one is played out."""
@@ -79,9 +65,9 @@ class Course:
         if segment < episode.segments - 1 or step < len(followed):
             self.places, self.held = [(episode, segment * episode.spec.stride)], None
 
-    def watch(self, matches: Sequence[Match]) -> None:
-        """Start again if the object is lost or the arm is stuck."""
-        places, spec = self.places, self.places[0][0].spec
+    def follow(self, places: list[Place], matches: Sequence[Match]) -> None:
+        """Take the `places` that `matches` settled on; or start again, if the object is lost or the arm is stuck."""
+        self.places, spec = places, places[0][0].spec
         self._slips = [*self._slips[1 - SLIP_LOOKS :], float(weights(matches) @ [match.slipped for match in matches])]
         if (progress := float(np.mean([step for _, step in places]))) >= self._farthest + spec.stride:
             self._farthest, self._waited = progress, 0

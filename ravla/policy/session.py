@@ -152,8 +152,7 @@ class Session:
         found = compare(comparer, now, frames, states, places, model.motion, spec)  # type: ignore[arg-type]
         order = sorted(range(len(places)), key=lambda row: found[row].doubt)
         matches = [found[row] for row in order]
-        course.steer([(places[row][0], found[row].step) for row in order], matches)
-        course.watch(matches)
+        course.follow([(places[row][0], found[row].step) for row in order], matches)
         return matches, join([frames[row] for row in order])
 
     def _in_turn(self, shown: list[StoredEpisode], now: Features, then: list[Features], numbers: Tensor) -> Comparison:
@@ -188,5 +187,5 @@ def _copy(course: Course, method: str, key: np.ndarray, motion: Motion) -> np.nd
         return chunk_at(episode.actions, step, episode.spec.window)
     match = Match(episode, step, offset=np.zeros(len(episode.spec.positions), np.float32))
     settle(match, course.state, motion, episode.spec)
-    course.steer([(episode, match.step)], [match])
+    course.places = [(episode, match.step)]
     return aimed_chunk(match, course.state, motion, episode.spec)

@@ -1,16 +1,15 @@
 from dataclasses import replace
 from itertools import pairwise
-from types import SimpleNamespace
 
 import dots
 import numpy as np
 import pytest
 import torch
 
-from ravla import Buffer, Episode, Policy, RobotSpec
+from ravla import Episode, Policy, RobotSpec
 from ravla.buffer.store import Store
 from ravla.errors import ConfigError, DataError, EmptyBufferError, InstructionError, ObservationError, RobotError
-from ravla.expert.motion import Motion, fit_lag
+from ravla.expert.motion import Motion
 
 METHODS = ["ravla", "vanilla", "replay", "track"]
 
@@ -160,36 +159,6 @@ def test_a_nearly_constant_joint_is_not_blown_up():
 
 def test_the_fitted_gain_undoes_the_robots_own():
     assert Motion.fit(dots.record(10), dots.SPEC).gain == pytest.approx(np.eye(2) / 0.04, abs=0.1)
-
-
-def lagging(lag, actions, start=(0.0, 0.0)):
-    """The states of an arm that reaches a commanded speed only gradually."""
-    states, speed = [np.array(start)], 0
-    for action in actions:
-        speed = (lag * speed + 0.04 * action) / (lag + 1)
-        states.append(states[-1] + speed)
-    return np.float32(states[:-1])
-
-
-@pytest.mark.parametrize("lag", [0, 2, 4])
-def test_an_arms_lag_is_found_from_its_demonstrations(lag):
-    spec, rng = replace(dots.SPEC, window=16), np.random.default_rng(0)
-    actions = np.float32(rng.uniform(-1, 1, (3, 5, 2))).repeat(24, axis=1)
-    shown = [SimpleNamespace(states=lagging(lag, each), actions=each) for each in actions]
-    assert fit_lag(shown, Motion.fit(shown, spec), spec) == pytest.approx(lag, abs=0.5)
-
-
-def test_a_lagging_arm_joins_the_path_without_overshooting():
-    spec, frame = replace(dots.SPEC, window=16, stride=4), dots.record(1)[0].images["top"][0]
-    shown = np.float32([[1, 0], [0, 1], [-1, 0], [0, -1]]).repeat(32, axis=0)
-    policy = Policy(Buffer(Store(None), None, dots.small(1).backbone, torch.device("cpu")), "track")
-    policy.teach([Episode({"top": [frame] * len(shown)}, lagging(5, shown), shown, "go round", 20, spec)])
-    run, start = np.zeros((0, 2)), (0.0, -0.1)
-    while len(run) < 28:  # along the first side, where the path's second coordinate is 0
-        state = lagging(5, [*run, 0], start)[-1]
-        run = np.concatenate([run, policy.act({"top": frame}, state, "go round").actions])
-    aside = lagging(5, run, start)[:, 1]
-    assert aside[-1] > -0.01 and aside.max() < 0.005
 
 
 def test_a_lost_object_sends_it_back_a_limited_number_of_times(taught):
