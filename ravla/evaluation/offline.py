@@ -61,10 +61,11 @@ def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], mo
     spec, caches = episode.spec, next(iter(policies.values())).buffer.caches
     sessions = {method: policy.session() for method, policy in policies.items()}
     chunks: dict[str, list[np.ndarray]] = {method: [] for method in [*sessions, HOLD]}
-    for segment in range(episode.segments):
+    read = episode.frames() if any(policy.pi0 for policy in policies.values()) else [None] * episode.segments
+    for segment, frames in enumerate(read):
         step, features = segment * spec.stride, caches.features(episode, segment, segment + 1)
         for method, session in sessions.items():
-            chunks[method].append(session.step(task, features, episode.states[step]).chunk)
+            chunks[method].append(session.step(task, features, episode.states[step], frames=frames).chunk)
         still = motion.hold(episode.states[step], episode.actions[max(step - 1, 0)], spec)
         chunks[HOLD].append(np.tile(still, (spec.window, 1)))
     steps = np.arange(episode.segments)[:, None] * spec.stride + np.arange(spec.window)

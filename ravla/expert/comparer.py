@@ -131,10 +131,12 @@ class Matcher(nn.Module):
 
 
 class Comparer(nn.Module):
+    positions: Tensor
+
     def __init__(self, config: ComparerConfig, shape: Shape, spec: RobotSpec) -> None:
         super().__init__()
         width, read = config.width, shape.cameras * HEADS * TOKEN
-        self.positions, self.side = list(spec.positions), shape.side
+        self.register_buffer("positions", torch.tensor(spec.positions), persistent=False)
         self.matcher = Matcher(shape)
         self.numbers = _mlp((6 + len(LOOK_AHEAD)) * spec.state_dim + 1, width, width)
         self.modulate = nn.Linear(width, shape.cameras * 2 * TOKEN)
@@ -162,7 +164,7 @@ class Comparer(nn.Module):
             out = self.head(F.layer_norm(summary, summary.shape[-1:]))
         # A camera on the hand sees the offset less the hand's own displacement, which is known exactly.
         seen, share = out[:, 5:].view(batch, 2, 2, -1).unbind(1)
-        thing, goal = (seen + share.sigmoid() * numbers[:, None, self.positions]).unbind(1)
+        thing, goal = (seen + share.sigmoid() * numbers.index_select(1, self.positions)[:, None]).unbind(1)
         return Comparison(thing, goal, out[:, 0].sigmoid(), *out[:, 1:5].T)
 
 

@@ -19,6 +19,7 @@ from ravla.data import Dataset, ReadOptions, open_dataset
 from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError
 from ravla.inspection.problems import Digest, find_problems
+from ravla.pi0.release import Release, is_release
 from ravla.progress import track
 from ravla.spec import RobotSpec
 
@@ -148,6 +149,8 @@ def _damaged_caches(store: Store, episode: StoredEpisode, caches: Sequence[str])
 def _checkpoint(folder: Path) -> Report:
     from ravla.checkpoint import WEIGHTS, Checkpoint  # loads torch
 
+    if is_release(folder):
+        return Report("checkpoint", str(folder), Release.find(folder).facts())
     model = Checkpoint.load(folder)
     facts = {"robot": model.spec.to_dict(), "fps": model.spec.fps, "cameras": list(model.spec.cameras)}
     facts |= {"backbone": asdict(model.config.backbone), "parameters": sum(p.numel() for p in model.parameters())}
