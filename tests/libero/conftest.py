@@ -43,9 +43,8 @@ def write_demonstrations():
                     simulator.scene.placement(thing)[0][:] = simulator.data.site(site).xpos + np.array([0, 0, 0.03])
                 demo = file.create_group(f"data/demo_{number}")
                 demo.attrs["init_state"] = simulator.env.sim.get_state().flatten()
-                demo["actions"] = np.random.default_rng([number, len(demo.attrs["init_state"])]).uniform(
-                    -0.5, 0.5, (6, 7)
-                )
+                size = 0.4 + len(demo.attrs["init_state"]) / 1000  # tasks move alike, but are no copies of each other
+                demo["actions"] = np.random.default_rng(number).uniform(-size, size, (6, 7))
         return folder / simulator.task.file_name
 
     return write
