@@ -1,0 +1,1 @@
+# The bundled planner: the defaults of ravla/planner/config.py.

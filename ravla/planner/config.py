@@ -1,0 +1,84 @@
+"""The planner's settings. Presets are in configs/planner/."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ravla.config import BackboneConfig, merge, parse_overrides
+from ravla.errors import ConfigError
+from ravla.files import read_settings, suggest
+
+ENCODERS = ("learner", "vit", "objects", "state")
+PRIVILEGED = ("objects", "state")  # these read masks or states, which only a simulator has
+PARTS = ("encoder", "decoder")  # that can be frozen; the projector always trains
+
+
+@dataclass
+class EncoderConfig:
+    kind: str = "learner"  # ViT with TokenLearner, ViT tokens, object-centric tokens from masks, or state vectors
+    referrals: bool = True  # each mention of a thing is followed by its token; `vit` has no token for a thing
+    letters: bool = False  # things are called "object A" and so on, and not by colour; for privileged encoders
+    width: int = 96
+    heads: int = 4
+    layers: int = 2
+    steps: int = 1200  # on the auxiliary objective, before the decoder is involved
+    batch: int = 32
+    lr: float = 3e-3
+
+
+@dataclass
+class DecoderConfig:
+    layers: int = field(default=3, metadata={"limit": 30})  # how many of SmolLM2's are run
+    rank: int = field(default=32, metadata={"zero": True, "limit": 576})  # of their adapters; 0 trains them whole
+
+
+@dataclass
+class DataConfig:
+    plans: int = 320  # examples of each plan type, each in a scene of its own
+    scenes: int = field(default=7000, metadata={"limit": 200_000})  # in all; questions are drawn about any of them
+
+
+@dataclass
+class TrainConfig:
+    frozen: list[str] = field(default_factory=lambda: ["encoder"])
+    steps: int = 1000
+    plans: int = field(default=4, metadata={"zero": True, "limit": 256})  # in a step
+    scenes: int = field(default=3, metadata={"limit": 256})  # that a step asks questions about
+    questions: int = field(default=8, metadata={"limit": 64})  # about each of these
+    lr: float = 3e-3
+    save_every: int = 250
+    seed: int = 0
+    device: str = "auto"
+
+
+@dataclass
+class PlannerConfig:
+    backbone: BackboneConfig = field(default_factory=lambda: BackboneConfig("dinov2", resolution=140, layer=1))
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    decoder: DecoderConfig = field(default_factory=DecoderConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+
+def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] = ()) -> PlannerConfig:
+    return checked(read_settings("planner", name_or_file), parse_overrides(overrides))
+
+
+def checked(*changes: Mapping[str, Any]) -> PlannerConfig:
+    """The defaults with `changes`, validated."""
+    config = merge(PlannerConfig(), *changes)
+    kind = config.encoder.kind
+    if kind not in ENCODERS:
+        raise ConfigError(f"Unknown encoder.kind {kind!r}. {suggest(kind, list(ENCODERS))}")
+    if config.encoder.referrals and kind == "vit":
+        raise ConfigError("The encoder vit has no token for a thing to refer to. Add encoder.referrals=false.")
+    if config.encoder.letters and kind not in PRIVILEGED:
+        raise ConfigError(f"encoder.letters needs a list of the things; use encoder.kind=objects or state, not {kind}.")
+    if not set(config.train.frozen) <= set(PARTS):
+        raise ConfigError(f"train.frozen is {config.train.frozen}; expected a list of any of {', '.join(PARTS)}.")
+    if config.backbone.name not in ("dinov2", "resnet"):
+        raise ConfigError(f"The planner's backbone.name is {config.backbone.name!r}; expected dinov2 or resnet.")
+    if config.data.scenes < 2 * config.data.plans:
+        raise ConfigError(f"data.scenes is {config.data.scenes}; expected at least twice data.plans.")
+    return config
