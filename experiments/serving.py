@@ -216,22 +216,22 @@ def compare_delays(task: str, settings: Settings) -> dict[str, list[Any]]:
         }
 
 
-def over_tasks(job: Callable[[str, Settings], dict[str, list[Any]]], settings: Settings) -> dict[str, list[Any]]:
-    with worker_pool(len(settings.tasks)) as pool:
-        parts = list(pool.map(job, settings.tasks, [settings] * len(settings.tasks)))
+def joined(parts: list[dict[str, list[Any]]]) -> dict[str, list[Any]]:
     return {name: [outcome for part in parts for outcome in part[name]] for name in parts[0]}
 
 
 def success(settings: Settings) -> dict[str, Any]:
-    outcomes = over_tasks(compare_success, settings)
+    with worker_pool(len(settings.tasks)) as pool:
+        outcomes = joined(list(pool.map(compare_success, settings.tasks, [settings] * len(settings.tasks))))
     differing = sum(a != b for a, b in zip(*outcomes.values(), strict=True))
     return {name: tally(trials) for name, trials in outcomes.items()} | {"trials_that_differ": differing}
 
 
 def delay(settings: Settings) -> dict[str, Any]:
+    """One task at a time, so that a reply takes as long as it would in use."""
     return {
         name: tally([trial == "success" for trial in trials]) | {"halts": trials.count("halt")}
-        for name, trials in over_tasks(compare_delays, settings).items()
+        for name, trials in joined([compare_delays(task, settings) for task in settings.tasks]).items()
     }
 
 
@@ -261,7 +261,7 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path, default=BUNDLED)
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results" / "serving.json")
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
-    sizes = {"calls": 400, "requests": 10_000, "ticks": 500, "trials": 4, "corrections": 3}
+    sizes = {"calls": 200, "requests": 10_000, "ticks": 500, "trials": 4, "corrections": 3}
     for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     settings = parser.parse_args()

@@ -37,7 +37,7 @@ class Design:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Design":
-        return cls(**values | {"statistics": Statistics(**values["statistics"])})
+        return cls(values["architecture"], Statistics(**values["statistics"]), values["cameras"])
 
 
 class Memory(nn.Module):

@@ -126,7 +126,8 @@ def _from_lerobot(release: Release) -> tuple[tuple[list[float], list[float]], tu
         return [0.0] * size, [1.0] * size
 
     state, action = affine("observation.state", "STATE"), affine("action", "ACTION")
-    relative = next((s["config"] for name, s in steps.items() if str(name).endswith("_actions_processor")), {})
+    found = [step["config"] for name, step in steps.items() if str(name).endswith("_actions_processor")]
+    relative = found[0] if found else {}
     names = [*(relative.get("action_names") or []), *[""] * len(action[0])][: len(action[0])]
     absolute = [joint.lower() for joint in relative.get("exclude_joints") or [] if joint]
     return state, action, [bool(relative.get("enabled")) and not any(j in n.lower() for j in absolute) for n in names]
