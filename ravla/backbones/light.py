@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ravla.backbones.base import Backbone, Pretrained, quantise
+from ravla.backbones.convolutions import fastest
 from ravla.backbones.text import embed_text
 from ravla.compiled import Compiled
 from ravla.config import BackboneConfig
@@ -88,27 +89,10 @@ class ResNet(ImageAndText):
         for layer in [layer for layer in self.model.modules() if hasattr(layer, "normalization")]:
             folded = nn.utils.fuse_conv_bn_eval(layer.convolution.float(), layer.normalization.float())
             folded.to(self.dtype, memory_format=torch.channels_last)
-            packs = device.type == "cpu" and self.dtype == torch.bfloat16
-            layer.convolution, layer.normalization = PackedConvolution(folded) if packs else folded, nn.Identity()
+            layer.convolution, layer.normalization = fastest(folded), nn.Identity()
         for layer in self.model.modules():
             if isinstance(layer, nn.ReLU):
                 layer.inplace = True
 
     def patches(self, pixels: Tensor) -> Tensor:
         return self.model.encoder(self.model.embedder(pixels)).last_hidden_state.flatten(2).mT
-
-
-class PackedConvolution(nn.Module):
-    """Keeps its weights in oneDNN's own layout, as `torch.compile` would. `nn.Conv2d` rearranges them at each call."""
-
-    def __init__(self, plain: nn.Conv2d) -> None:
-        super().__init__()
-        self._geometry, self._bias = (plain.padding, plain.stride, plain.dilation, plain.groups), plain.bias
-        self._weight = torch.ops.mkldnn._reorder_convolution_weight(
-            plain.weight,
-            *self._geometry,
-            [1, plain.in_channels, 56, 56],  # a typical input, to choose the layout by
-        )
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return torch.ops.mkldnn._convolution_pointwise(maps, self._weight, self._bias, *self._geometry, "none", [], "")
