@@ -123,21 +123,21 @@ class Take:
 
     def __init__(self, simulator: Libero) -> None:
         self._simulator = simulator
-        self._poses: list[Pose] = []
+        self.poses: list[Pose] = []
         self._states: list[np.ndarray] = []
         self.actions: list[np.ndarray] = []
 
     def step(self, action: np.ndarray) -> bool:
         """Note what is seen, run `action`, and say whether the task has succeeded."""
         simulator = self._simulator
-        self._poses.append(simulator.cameras.pose(simulator.data))
+        self.poses.append(simulator.cameras.pose(simulator.data))
         self._states.append(simulator.state)
         self.actions.append(action)
         return simulator.step(action)[0]
 
     def episode(self, source: str) -> Episode:
         simulator = self._simulator
-        images = {camera: _Frames(simulator.cameras, camera, self._poses) for camera in CAMERAS}
+        images = {camera: _Frames(simulator.cameras, camera, self.poses) for camera in CAMERAS}
         states, actions = np.stack(self._states), np.stack(self.actions)
         return Episode(images, states, actions, simulator.instruction, simulator.fps, simulator.robot, source)
 

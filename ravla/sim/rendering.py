@@ -14,7 +14,6 @@ from ravla.errors import SimulatorError
 Pose = dict[str, np.ndarray]  # all that differs between two pictures of one model
 _MOVING = ("geom_xpos", "geom_xmat", "site_xpos", "site_xmat", "cam_xpos", "cam_xmat", "light_xpos", "light_xdir")
 _CUBE = np.array(list(product((-1, 1), repeat=3)))
-_WHOLE = np.array([[0, 0], [1, 1]])
 _HIDDEN = 0  # the group of robosuite's collision shapes, which are not drawn
 
 
@@ -49,7 +48,7 @@ def project(model: Any, data: Any, camera: str, points: np.ndarray) -> np.ndarra
 
 
 class Cameras:
-    """The very pixels that robosuite would render of `model`, top row first."""
+    """What robosuite would render of `model` with no shadows, reflections or multisampling, top row first."""
 
     def __init__(self, model: Any, size: int) -> None:
         import mujoco
@@ -59,11 +58,8 @@ class Cameras:
         self._option.geomgroup[_HIDDEN] = 0
         self._renderer: Any = None
         drawn = self._option.geomgroup[model.geom_group] > 0
-        kinds = mujoco.mjtGeom
-        self._meshes = np.flatnonzero(drawn & (model.geom_type == kinds.mjGEOM_MESH))
-        flat = np.isin(model.geom_type, [int(kinds.mjGEOM_PLANE), int(kinds.mjGEOM_BOX)])
-        shiny = (model.geom_matid >= 0) & (model.mat_reflectance[model.geom_matid] > 0)
-        self._mirrors = np.flatnonzero(drawn & flat & shiny)
+        self._meshes = np.flatnonzero(drawn & (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH))
+        model.vis.quality.offsamples, model.light_castshadow[:], model.mat_reflectance[:] = 0, False, 0
         model.vis.global_.offwidth = model.vis.global_.offheight = size
 
     def pose(self, data: Any) -> Pose:
@@ -77,37 +73,17 @@ class Cameras:
             atexit.register(self.close)  # before EGL's own clean-up, after which freeing prints tracebacks
         for name in _MOVING:
             getattr(self._data, name)[:] = pose[name]
-        unseen, reflections = self._cull(camera)
         groups, colours = model.geom_group.copy(), model.site_rgba.copy()
-        model.geom_group[unseen], model.site_rgba[:] = _HIDDEN, pose["site_rgba"]
+        model.geom_group[self._unseen(camera)], model.site_rgba[:] = _HIDDEN, pose["site_rgba"]
         self._renderer.update_scene(self._data, camera, self._option)
         model.geom_group[:], model.site_rgba[:] = groups, colours
-        self._renderer.scene.flags[self._mujoco.mjtRndFlag.mjRND_REFLECTION] = reflections
         return self._renderer.render()
 
-    def _cull(self, camera: str) -> tuple[np.ndarray, bool]:
-        """The meshes that show neither directly nor in a mirror, and whether a mirror shows: that doubles the work."""
-        model, data = self._model, self._data
-        if model.light_castshadow.any():  # what is out of sight may still cast a shadow
-            return self._meshes[:0], True
-        boxes = corners(model, data, self._meshes)
-        shown, reflections = self._within(camera, boxes, _WHOLE), False
-        for mirror, box in zip(self._mirrors, corners(model, data, self._mirrors), strict=True):
-            if self._within(camera, box[None], _WHOLE)[0]:
-                normal = data.geom_xmat[mirror, 2::3]
-                mirrored = boxes - 2 * (boxes @ normal - (box @ normal).max())[..., None] * normal
-                shown, reflections = shown | self._within(camera, mirrored, self._window(camera, box)), True
-        return self._meshes[~shown], reflections
-
-    def _within(self, camera: str, boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
-        """Which `boxes` may reach into a `window` of the picture, [[left, top], [right, bottom]]."""
+    def _unseen(self, camera: str) -> np.ndarray:
+        """The meshes whose boxes lie wholly outside the picture."""
+        boxes, pixel = corners(self._model, self._data, self._meshes), 1 / self._size
         place, depth = np.split(project(self._model, self._data, camera, boxes), [2], axis=-1)
-        low, high = window[0] - 1 / self._size, window[1] + 1 / self._size
-        return ~((place < low * depth).all(1) | (place > high * depth).all(1)).any(1)
-
-    def _window(self, camera: str, box: np.ndarray) -> np.ndarray:
-        place, depth = np.split(project(self._model, self._data, camera, box), [2], axis=-1)
-        return np.percentile(place / depth, [0, 100], axis=0).clip(0, 1) if depth.min() > 0 else _WHOLE
+        return self._meshes[((place < -pixel * depth).all(1) | (place > (1 + pixel) * depth).all(1)).any(1)]
 
     def close(self) -> None:
         if self._renderer is not None:

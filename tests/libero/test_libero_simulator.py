@@ -26,6 +26,9 @@ def original(stove):
     env = OffScreenRenderEnv(bddl_file_name=stove.task.bddl_file, use_camera_obs=False)
     env.seed(SEED)
     env.reset()
+    model = env.sim.model._model
+    model.vis.quality.offsamples, model.mat_reflectance[:] = 0, 0
+    env.sim._render_context_offscreen._set_mujoco_context_and_buffers()
     env.set_init_state(stove.task.initial_states()[3])
     for action in SETTLING:
         env.step(action)
