@@ -2,13 +2,11 @@
 
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
-from bundled import make
+from bundled import PLAIN, make
 from common import RUNS, buffer_of, save, score
-from training_data import ROUND
 
 from ravla.backbones import load_backbone
 from ravla.config import load_config
@@ -18,12 +16,12 @@ from ravla.sim.metaworld_tasks import VALIDATION
 
 PRESETS = {"resnet": "default", "dinov2": "dinov2", "smolvlm2": "smolvlm2"}
 BUDGET = ["train.init=none", "retriever.steps=100", "comparer.steps=800", "expert.steps=100", "policy.refinement=0.3"]
-BUFFER, TRIALS, TIMINGS = Path("buffers/metaworld-small"), 10, 20
+TRIALS, TIMINGS = 10, 20
 
 
 def success(name: str) -> dict:
     folder = RUNS / f"backbone-{name}"
-    make(BUFFER, len(ROUND), folder, PRESETS[name], *BUDGET)
+    make([PLAIN], folder, PRESETS[name], *BUDGET)
     setups = {task: Setup(f"metaworld/{task}", buffer_of([task]), str(folder)) for task in VALIDATION}
     with worker_pool() as pool:
         return score(setups, range(FIRST_SEED, FIRST_SEED + TRIALS), pool)

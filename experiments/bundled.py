@@ -1,12 +1,18 @@
 """Make the bundled checkpoint from nothing: `python experiments/bundled.py`. After a kill, run it again."""
 
 import shutil
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from common import RUNS
-from training_data import ROUND, add_variant
+from invented_tasks import invented_episodes
+from libero_data import scene_episodes
+from training_data import ROUND, variant_episodes
 
+from ravla import Episode
 from ravla.buffer.caches import Caches, Encoder
 from ravla.buffer.store import Store
 from ravla.checkpoint import BUNDLED, WEIGHTS
@@ -16,45 +22,60 @@ from ravla.processes import cores, keep_freed_memory, worker_pool
 from ravla.progress import track
 from ravla.training.run import train
 
-VARIANTS = 14 * len(ROUND)
-BUFFER = Path("buffers/metaworld-train")
+
+@dataclass(frozen=True)
+class Data:
+    """A buffer of what `source` makes from each of the `numbers`. A number always gives the same episodes."""
+
+    name: str
+    source: Callable[[int], Iterable[Episode]]
+    numbers: range
+
+    @property
+    def buffer(self) -> Path:
+        return Path("buffers", self.name)
+
+    def add(self, number: int) -> None:
+        finished = Path("buffers", f"{self.name}-done", str(number))
+        if not (finished.exists() and self.buffer.exists()):
+            store = Store(self.buffer)
+            for episode in self.source(number):
+                store.add(episode)
+            finished.parent.mkdir(exist_ok=True)
+            finished.touch()
+
+    def generate(self, pool: Executor) -> None:
+        list(track(pool.map(self.add, self.numbers), f"Generating {self.name}", len(self.numbers)))
+
+    def encode(self, config: BackboneConfig, part: int, parts: int) -> None:
+        caches = Caches(Store(self.buffer), Encoder(config, torch.device("cpu")))
+        for episode in caches.store.episodes[part::parts]:
+            caches.features(episode, 0, 1)
 
 
-def generate(buffer: Path, variants: int) -> None:
-    with worker_pool() as pool:
-        futures = [pool.submit(_generate_once, buffer, number) for number in range(variants)]
-        for future in track(futures, "Generating variants", variants):
-            future.result()
+PRETRAINING = Data("metaworld-train", variant_episodes, range(14 * len(ROUND)))
+PLAIN = Data("metaworld-small", variant_episodes, range(len(ROUND)))
+FRESH = Data("metaworld-fresh", variant_episodes, range(14 * len(ROUND), 14 * len(ROUND) + 90))
+INVENTED = Data("metaworld-invented", invented_episodes, range(40))
+PANDA = Data("libero-train", scene_episodes, range(40))
 
 
-def _generate_once(buffer: Path, number: int) -> None:
-    finished = buffer.with_name(f"{buffer.name}-done") / str(number)
-    if not (finished.exists() and buffer.exists()):
-        add_variant(buffer, number)
-        finished.parent.mkdir(exist_ok=True)
-        finished.touch()
-
-
-def _encode(buffer: Path, config: BackboneConfig, part: int, parts: int) -> None:
-    caches = Caches(Store(buffer), Encoder(config, torch.device("cpu")))
-    for episode in caches.store.episodes[part::parts]:
-        caches.features(episode, 0, 1)
-
-
-def make(buffer: Path, variants: int, folder: Path, preset: str, *settings: str) -> None:
-    """Train `folder` on the first `variants` variants, doing only what an earlier call has left."""
+def make(data: Sequence[Data], folder: Path, preset: str, *settings: str) -> None:
+    """Train `folder`, doing only what an earlier call has left."""
     if (folder / WEIGHTS).exists():
         return
     config = load_config(preset, settings)
     keep_freed_memory()
     with reporting():
-        generate(buffer, variants)
         with worker_pool() as pool:
-            for future in [pool.submit(_encode, buffer, config.backbone, part, cores()) for part in range(cores())]:
-                future.result()
-        train([buffer], folder, config)
+            for part in data:
+                part.generate(pool)
+                for future in [pool.submit(part.encode, config.backbone, core, cores()) for core in range(cores())]:
+                    future.result()
+        train([part.buffer for part in data], folder, config)
 
 
 if __name__ == "__main__":
-    make(BUFFER, VARIANTS, RUNS / "bundled", "bundled")
+    make([PRETRAINING], RUNS / "pretrained", "pretraining")
+    make([PLAIN, FRESH, INVENTED, PANDA], RUNS / "bundled", "bundled", f"train.init={RUNS / 'pretrained'}")
     shutil.copy(RUNS / "bundled" / WEIGHTS, BUNDLED / WEIGHTS)

@@ -21,21 +21,21 @@ RUNS, RESULTS = Path("runs"), Path(__file__).parent / "results"
 PACKAGES = ("torch", "transformers", "metaworld", "mujoco")
 
 
-def recorded(task: str, seed: int = 0) -> Path:
-    """Three demonstrations from `seed` on, as `ravla record` writes them."""
-    folder = RUNS / "demonstrations" / f"{task}-{seed}"
+def recorded(task: str, seed: int = 0, count: int = 3) -> Path:
+    """Demonstrations from `seed` on, as `ravla record` writes them."""
+    folder = RUNS / "demonstrations" / f"{task}-{seed}-{count}"
     if not folder.exists():
         with closing(make_simulator(f"metaworld/{task}")) as simulator:
-            write_lerobot(islice(demonstrations(simulator, seed), 3), folder)
+            write_lerobot(islice(demonstrations(simulator, seed), count), folder)
     return folder
 
 
-def buffer_of(tasks: Iterable[str], seed: int = 0) -> str:
+def buffer_of(tasks: Iterable[str], seed: int = 0, count: int = 3) -> str:
     tasks = list(tasks)
-    store = Store(RUNS / "buffers" / f"{tasks[0]}-{len(tasks)}-{seed}")
-    if len(store.ids()) < 3 * len(tasks):
+    store = Store(RUNS / "buffers" / f"{tasks[0]}-{len(tasks)}-{seed}-{count}")
+    if len(store.ids()) < count * len(tasks):
         for task in tasks:
-            for episode in open_dataset(recorded(task, seed), ReadOptions()):
+            for episode in open_dataset(recorded(task, seed, count), ReadOptions()):
                 store.add(episode)
     return str(store.path)
 

@@ -1,38 +1,32 @@
-"""Training episodes for the Panda: `python experiments/libero_data.py VARIANTS`. After a kill, run it again.
+"""Training episodes for the Panda, from scripted pick-and-place in LIBERO's Object, Goal and Long scenes.
 
-A *variant* is one job in one layout and look, with one way to grasp. It has clean demonstrations, and disturbed
-rollouts whose chunks are relabelled by the script. One rollout goes *astray*, to a wrong goal, so that the hand's
-position does not give the goal away. With --validation, the variants are of the held-out jobs instead.
+A *variant* is one job in one layout and look, with one way to grasp. It has a clean demonstration, and two disturbed
+rollouts that the script relabels. One goes *astray*, to a wrong goal. In a rollout, things are drawn somewhere else
+in every frame, so that each frame has its own offsets to teach, and the hand's position says little about them.
 """
 
-import argparse
-import json
-import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import count, islice
-from pathlib import Path
 
 import numpy as np
 from libero_script import Operator, Script, Style
-from libero_tasks import BOWL, BY_THE_RIM, NEAR, VALIDATION, Job, PickAndPlace, kind, training_jobs, validation_task
+from libero_tasks import BOWL, BY_THE_RIM, NEAR, Job, PickAndPlace, kind, training_jobs, validation_task
+from PIL import Image
 from training_data import as_video
 
 from ravla import Episode, RobotSpec
-from ravla.buffer.store import Store
-from ravla.cli.console import reporting
 from ravla.errors import SimulatorError
-from ravla.files import write_atomically
-from ravla.processes import worker_pool
-from ravla.progress import track
+from ravla.expert.motion import chunk_at
 from ravla.sim.libero import Take
 
 SPEC = RobotSpec.load("libero")
 FIRST_SEED = 100_000  # far from the seeds of the validation tasks' demonstrations and trials
 WIDE = (0.03, 0.13)  # how far the object and the destination move in the episodes that are not NEAR their layout
-ROLLOUTS = [(NEAR, False), (WIDE, False), (WIDE, True)]  # and whether each goes astray
+VARIANTS = 4  # made from one scene while it is loaded
+ROLLOUTS = [(NEAR, False), (WIDE, True)]  # and whether each goes astray
 SWITCH = 0.15  # the share of demonstrations that take a rim from its other side, as people do
 LONGEST, STUCK = 180, 36  # steps of a demonstration, and steps in one spot
 LAYOUTS, TRIES = 40, 4  # tried for a variant, and for each of its episodes
@@ -65,16 +59,20 @@ def _run(task: PickAndPlace, operator: Operator, steps: int, relabel: bool) -> E
     None if it is too short to learn from, or if the black bowl touched the plate.
     """
     take, lingering, lowest = Take(task), int(operator.rng.integers(3, 8)), min(task.object[2], task.goal[2])
-    labels: dict[str, list[np.ndarray]] = {"object": [], "goal": [], **({"chunk": []} if relabel else {})}
+    things, goals, wanted, shifts = [], [], [], {}
     plates = [name for name in task.scene.loose if kind(name) == "plate" and kind(task.job.thing) == BOWL]
     path: deque[np.ndarray] = deque(maxlen=STUCK)
     for step in range(steps):
         if step % SPEC.stride == 0:
-            labels["object"].append(task.object)
-            labels["goal"].append(task.goal)
-            if relabel:
-                labels["chunk"].append(operator.script.chunk(SPEC.window))
+            shifts = _shifts(task, operator.rng, size=float(relabel))
+            errors = shifts[task.job.thing], shifts[task.job.destination.owner]
+            things.append(task.object + errors[0])
+            goals.append(task.goal + errors[1])
+        if relabel:
+            wanted.append(operator.script.action(*errors))
         take.step(operator.action())
+        for name, shift in shifts.items():
+            task.redraw(take.poses[-1], name, shift)
         lingering -= operator.finished and (relabel or task.succeeded())
         if any(task.rests_on(task.job.thing, plate) for plate in plates):
             return None
@@ -84,7 +82,23 @@ def _run(task: PickAndPlace, operator: Operator, steps: int, relabel: bool) -> E
             break
     if len(take.actions) < SPEC.window:
         return None
-    return replace(take.episode(""), labels={name: np.stack(rows) for name, rows in labels.items()})
+    labels = {"object": np.stack(things), "goal": np.stack(goals)}
+    if relabel:  # what the script would do at each of the states that came
+        starts = range(0, len(wanted), SPEC.stride)
+        labels["chunk"] = np.stack([chunk_at(np.array(wanted), start, SPEC.window) for start in starts])
+    return replace(take.episode(""), labels=labels)
+
+
+def _shifts(task: PickAndPlace, rng: np.random.Generator, size: float) -> dict[str, np.ndarray]:
+    """How far from its place each thing is drawn. What the hand holds or is close to stays close."""
+    job, near = task.job, np.linalg.norm(task.object - task.state[:3]) < 0.1
+    spreads = dict.fromkeys(task.scene.bodies, 0.008)
+    spreads[job.destination.owner] = rng.choice([0.01, 0.025, 0.04])
+    spreads[job.thing] = 0.003 if task.closing else rng.choice([0.006, 0.015] if near else [0.01, 0.03])
+    shifts = {name: np.append(rng.normal(0, size * spread, 2), 0) for name, spread in spreads.items()}
+    if job.source and not task.closing:
+        shifts[job.source.owner] = shifts[job.thing]
+    return shifts
 
 
 def choose_job(jobs: list[Job], rng: np.random.Generator) -> Job:
@@ -98,73 +112,45 @@ def choose_job(jobs: list[Job], rng: np.random.Generator) -> Job:
     return jobs[rng.integers(len(jobs))]
 
 
-def variant_episodes(number: int, validation: bool, tally: Counter) -> Iterator[Episode]:
-    """`tally` counts the layouts tried, and the later demonstrations tried and kept."""
-    rng, seeds = np.random.default_rng([number, validation]), count(FIRST_SEED + 1000 * number)
-    scene, held_out = list(VALIDATION.values())[number % len(VALIDATION)]
-    with closing(PickAndPlace(scene if validation else ROUND[number % len(ROUND)])) as task:
-        fixtures = [name for name in task.scene.bodies if name not in task.scene.loose]
-        jobs = [held_out] if validation else training_jobs(task.scene.loose, fixtures)
-        if rng.random() < 0.6:
-            task.recolour(rng)
-        shown: list[Episode | None] = []
-        for layout in range(LAYOUTS):  # the first demonstration shows whether the layout suits the grasp
-            job = choose_job(jobs, rng) if layout % 5 == 0 else task.job
-            task.arrange(job, rng)
-            task.span, style = NEAR, Style.draw(rng)
-            with suppress(SimulatorError):  # no room
-                shown = [demonstration(task, style, next(seeds))]
-                tally["first tried"] += 1
-            if any(shown):
+def scene_episodes(number: int) -> Iterator[Episode]:
+    """The variants of the `number`th scene, which are always the same."""
+    with closing(PickAndPlace(ROUND[number % len(ROUND)])) as task:
+        for variant in range(VARIANTS * number, VARIANTS * (number + 1)):
+            for episode in _variant_episodes(task, variant):
+                yield replace(episode, source=f"{task.task.name} {episode.source}", variant=f"libero {variant}")
+
+
+def _variant_episodes(task: PickAndPlace, number: int) -> Iterator[Episode]:
+    rng, seeds = np.random.default_rng(number), count(FIRST_SEED + 1000 * number)
+    jobs = training_jobs(task.scene.loose, [name for name in task.scene.bodies if name not in task.scene.loose])
+    task.recolour(rng, rng.choice([0, 0.6], p=[0.4, 0.6]))
+    shown = None
+    for layout in range(LAYOUTS):  # the demonstration shows whether the layout suits the grasp
+        task.arrange(choose_job(jobs, rng) if layout % 5 == 0 else task.job, rng)
+        task.span, style = NEAR, Style.draw(rng)
+        with suppress(SimulatorError):  # no room
+            if shown := demonstration(task, style, next(seeds)):
                 break
-        else:
-            return
-        tally["first kept"] += 1
-        task.span = WIDE
+    if not shown:
+        return
+    yield _as_recorded(shown, rng)
+    for task.span, astray in ROLLOUTS:
         for seed in islice(seeds, TRIES):
             with suppress(SimulatorError):
-                shown.append(demonstration(task, style, seed))
-                tally["later tried"] += 1
-                if shown[-1]:
-                    tally["later kept"] += 1
+                if episode := rollout(task, style, seed, int(1.15 * len(shown)), astray):
+                    yield episode
                     break
-        episodes = [_compressed(episode, rng) for episode in shown if episode]
-        steps = int(1.4 * max(map(len, episodes)))
-        for task.span, astray in ROLLOUTS:
-            for seed in islice(seeds, TRIES):
-                with suppress(SimulatorError):
-                    if episode := rollout(task, style, seed, steps, astray):
-                        episodes.append(episode)
-                        break
-        variant = f"libero {'validation ' * validation}{number}"
-        for episode in episodes:
-            yield replace(episode, source=f"{task.task.name} {episode.source}", variant=variant)
 
 
-def _compressed(episode: Episode, rng: np.random.Generator) -> Episode:
-    """Half of the demonstrations look as if they came through a video file. A buffer reads one frame a segment."""
-    quality, starts = 0 if rng.random() < 0.5 else int(rng.integers(75, 96)), range(0, len(episode), SPEC.stride)
-    frames = {camera: [as_video(episode.images[camera][t], quality) for t in starts] for camera in SPEC.cameras}
-    images = {camera: [shown[t // SPEC.stride] for t in range(len(episode))] for camera, shown in frames.items()}
+def _as_recorded(episode: Episode, rng: np.random.Generator) -> Episode:
+    """Most demonstrations come through a video file, and LIBERO's own are small. A buffer reads one frame a segment."""
+    quality, side = 0 if rng.random() < 0.3 else int(rng.integers(75, 96)), 128 if rng.random() < 0.2 else 224
+    images = {}
+    for camera, frames in episode.images.items():
+        small = [Image.fromarray(frames[t]).resize((side, side)) for t in range(0, len(episode), SPEC.stride)]
+        kept = [as_video(np.asarray(frame), quality) for frame in small]
+        images[camera] = [kept[t // SPEC.stride] for t in range(len(episode))]
     return replace(episode, images=images)
-
-
-def add_variant(buffer: Path, number: int, validation: bool = False) -> Counter:
-    """Variant `number` is always the same, so adding it again changes nothing. Returns its counts and its cost."""
-    finished = buffer.with_name(f"{buffer.name}-done") / f"{'validation-' * validation}{number}.json"
-    if not (finished.exists() and buffer.exists()):
-        store, tally, started = Store(buffer), Counter(), time.process_time()
-        for episode in variant_episodes(number, validation, tally):
-            store.add(episode)
-            tally.update(episodes=1, segments=len(episode.labels["goal"]))
-        write_atomically(finished, json.dumps({**tally, "cpu_s": round(time.process_time() - started, 1)}).encode())
-    return Counter(json.loads(finished.read_bytes()))
-
-
-def generate(buffer: Path, variants: int, validation: bool = False) -> Counter:
-    with worker_pool(variants) as pool:
-        futures = [pool.submit(add_variant, buffer, number, validation) for number in range(variants)]
-        return sum((future.result() for future in track(futures, "Generating variants", variants)), Counter())
 
 
 def validation_demonstrations(name: str, wanted: int = 3) -> Iterator[Episode]:
@@ -177,16 +163,3 @@ def validation_demonstrations(name: str, wanted: int = 3) -> Iterator[Episode]:
                 yield from (replace(episode, labels={}) for episode in episodes)
                 return
     raise SimulatorError(f"The script found no way to do {name}.")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("variants", type=int)
-    parser.add_argument("--validation", action="store_true")
-    parser.add_argument(
-        "-o", "--output", type=Path, help="by default buffers/libero-train or buffers/libero-validation"
-    )
-    asked = parser.parse_args()
-    output = asked.output or Path("buffers/libero-validation" if asked.validation else "buffers/libero-train")
-    with reporting():
-        print(json.dumps(generate(output, asked.variants, asked.validation)))

@@ -44,7 +44,7 @@ def hold_out(suite: str, tasks: Sequence[Task], output: Path, config: Config, tr
     checkpoint, outcomes = output / suite / "checkpoint", {}
     train([output / other / "all" for other in sorted({task.suite for task in tasks} - {suite})], checkpoint, config)
     for task in (task for task in tasks if task.suite == suite):
-        setup = Setup(task.name, str(output / suite / "few"), str(checkpoint), "ravla")
+        setup = Setup(task.name, str(output / suite / "few"), str(checkpoint))
         done = run_trials(setup, range(FIRST_SEED, FIRST_SEED + trials), pool, output / suite / "trials")
         outcomes[task.name] = [trial.success for trial in done]
     overall = tally([success for successes in outcomes.values() for success in successes])

@@ -164,22 +164,6 @@ class Script:
         near = ((flat > low[:, :2] - berth) & (flat < high[:, :2] + berth)).all(2).any(0)
         return high[near, 2].max(initial=self.task.table) + 0.01
 
-    def chunk(self, steps: int) -> np.ndarray:
-        """What the script would do from here. The simulation is put back afterwards."""
-        task, mujoco = self.task, self.task.mujoco
-        everything = mujoco.mjtState.mjSTATE_INTEGRATION
-        physics = np.empty(mujoco.mj_stateSize(task.model, everything))
-        mujoco.mj_getState(task.model, task.data, physics, everything)
-        saved = task.closing, task.arm.gripper.current_action, task.arm.controller.goal_ori
-        chunk = [self.action()]
-        while len(chunk) < steps:
-            task.advance(chunk[-1])
-            chunk.append(self.action())
-        mujoco.mj_setState(task.model, task.data, physics, everything)
-        mujoco.mj_forward(task.model, task.data)
-        task.closing, task.arm.gripper.current_action, task.arm.controller.goal_ori = saved
-        return np.stack(chunk)
-
 
 class Operator:
     """Starts late, hesitates, lags, trembles and aims a little off. With `disturbed`, also misjudges where things

@@ -14,10 +14,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ravla.errors import SimulatorError
-from ravla.sim.libero import IMAGE_SIZE, Libero
+from ravla.sim.libero import Libero
 from ravla.sim.libero_scene import SHIFT
 from ravla.sim.libero_tasks import find_tasks
-from ravla.sim.rendering import Cameras, corners
+from ravla.sim.rendering import Pose, corners
 
 NEAR = (0.0, 0.015)  # how far things stray from one episode to the next, much as in the suites
 BOWL = "akita_black_bowl"
@@ -132,7 +132,7 @@ class PickAndPlace(Libero):
         self.closing = False  # the gripper's last command
         self.start(self._initial_states[0], 0)
         self._suites = self._layout()
-        self._roots = self.model.body_rootid[self.model.geom_bodyid]
+        self._roots, self._colours = self.model.body_rootid[self.model.geom_bodyid], self.model.mat_rgba.copy()
         self.table = float(np.median([self.scene.bounds(name)[0, 2] for name in self.scene.loose]))
         self._heights = {name: self.scene.position(name)[2] - self.table for name in self.scene.loose}
 
@@ -165,15 +165,17 @@ class PickAndPlace(Libero):
             scene.placement(job.thing)[0][:] = self.resting_at(job.source) + np.array([0, 0, 0.002])
         self._nominal = self._layout()
 
-    def recolour(self, rng: np.random.Generator) -> None:
-        """Tint most materials, and dull the stove's shine, which also spares a third of the rendering."""
+    def recolour(self, rng: np.random.Generator, share: float) -> None:
+        """Tint this `share` of the materials, and give the rest their own colours back."""
+        self.model.mat_rgba[:] = self._colours
         robot = self._roots == self._roots[self.model.geom("gripper0_hand_visual").id]
         for material in np.setdiff1d(self.model.geom_matid[~robot], [-1, *self.model.geom_matid[robot]]):
-            if rng.random() < 0.6:
+            if rng.random() < share:
                 self.model.mat_rgba[material, :3] = rng.uniform(0.45, 1) * (1 - rng.random(3) * rng.uniform(0, 0.7))
-        self.model.mat_reflectance[:] = 0
-        self.cameras.close()
-        self.cameras = Cameras(self.model, IMAGE_SIZE)
+
+    def redraw(self, pose: Pose, name: str, shift: np.ndarray) -> None:
+        """Move the thing `name` in this picture alone."""
+        pose["geom_xpos"][self._roots == self.scene.bodies[name]] += shift
 
     def reset(self, seed: int) -> None:
         job, scene, rng = self.job, self.scene, np.random.default_rng(seed)

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass
 
-from bundled import BUFFER, VARIANTS, make
+from bundled import PRETRAINING, make
 from common import RUNS, buffer_of, save, score
 
 from ravla.evaluation.trials import FIRST_SEED, Setup
@@ -35,7 +35,7 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or ROWS:
         row = ROWS[name]
         if row.method == "vanilla":
-            make(BUFFER, VARIANTS, RUNS / "vanilla", "bundled", "expert.context=false")
+            make([PRETRAINING], RUNS / "vanilla", "pretraining", "expert.context=none")
         with worker_pool() as pool:
             seeds = range(row.first_seed, row.first_seed + row.trials)
             save("metaworld", name, score({task: row.setup(task) for task in row.tasks}, seeds, pool))

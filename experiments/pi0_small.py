@@ -3,10 +3,9 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pi0_models
-from bundled import generate
+from bundled import PLAIN
 from common import RUNS, buffer_of, save, score
 
 from ravla.buffer.store import Store
@@ -16,7 +15,7 @@ from ravla.expert.motion import Motion
 from ravla.processes import worker_pool
 from ravla.sim.metaworld_tasks import VALIDATION
 
-BUFFER, VARIANTS, BASE, MODEL = Path("buffers/metaworld-small"), 55, RUNS / "pi0-base", RUNS / "pi0-small"
+BUFFER, BASE, MODEL = PLAIN.buffer, RUNS / "pi0-base", RUNS / "pi0-small"
 SETTINGS = ["retriever.steps=100", "comparer.steps=2000", "expert.steps=1500", "expert.batch=32", "expert.lr=2e-3"]
 SETTINGS += ["expert.grid=2", "expert.context_dropout=0.4", "train.validation=0.02", "train.save_every=500"]
 IN_USE = ("policy.refinement=0.3",)  # as in the bundled checkpoint
@@ -27,7 +26,8 @@ ROWS += [f"training/{method}" for method in ("ravla", "replay")]
 
 
 def train() -> None:
-    generate(BUFFER, VARIANTS)
+    with worker_pool() as pool:
+        PLAIN.generate(pool)
     if not BASE.exists():
         store, partial = Store(BUFFER), BASE.with_suffix(".partial")
         pi0_models.save(pi0_models.small(store), Motion.fit(store.episodes, store.spec), partial)

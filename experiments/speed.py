@@ -44,6 +44,7 @@ from ravla.checkpoint import Checkpoint
 from ravla.config import load_config
 from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.features import Shape, fast_dtype, fast_math
+from ravla.model import Model
 from ravla.processes import cores, worker_pool
 from ravla.serving import RemotePolicy
 from ravla.sim.metaworld_tasks import VALIDATION
@@ -97,11 +98,11 @@ def busy() -> dict[str, Any]:
 
 def vlm() -> dict[str, Any]:
     """SmolVLM2 as the backbone. The other networks have random weights, which take the same time."""
-    config, bundled, shown = load_config("smolvlm2"), Checkpoint.load(), episodes()
+    config, bundled, shown = load_config("smolvlm2"), Checkpoint.load().models["metaworld"], episodes()
     backbone, seen, words = load_backbone(config.backbone, CPU), observations(shown[-1])[:1], shown[-1].instruction
     frames = np.stack(list(seen[0][0].values()))[None]
-    model = Checkpoint(config, bundled.spec, Shape.of(backbone.encode(frames, words)), bundled.motion)
-    buffer = Buffer(Store(None), model.eval().requires_grad_(False), config.backbone, CPU)
+    model = Model(config, bundled.spec, Shape.of(backbone.encode(frames, words)), bundled.motion)
+    buffer = Buffer(Store(None), Checkpoint([model.eval().requires_grad_(False)]), config.backbone, CPU)
     for episode in shown[:8]:
         images = {name: [frames[step] for step in range(8)] for name, frames in episode.images.items()}
         buffer.add(replace(episode, images=images, states=episode.states[:8], actions=episode.actions[:8]))
@@ -167,12 +168,12 @@ def training() -> dict[str, Any]:
     from ravla.training.pairs import Item, pair_up
     from ravla.training.run import OBJECTIVES
 
-    bundled, config, rng = Checkpoint.load(), load_config(), np.random.default_rng(0)
+    bundled, config, rng = Checkpoint.load().models["metaworld"], load_config(), np.random.default_rng(0)
     caches = Caches(Store(buffer_of(SHOWN)), Encoder(config.backbone, CPU))
     items = [Item(episode, caches) for episode in caches.store.episodes]
     frames = {item: np.stack(list(item.episode.frames())) for item in items}
     pair_up(items, items, bundled.motion, 0)
-    model, sampler = Checkpoint(config, bundled.spec, caches.shape, bundled.motion), Sampler(items)
+    model, sampler = Model(config, bundled.spec, caches.shape, bundled.motion), Sampler(items)
 
     def through_backbone(segments: Any) -> Any:
         return model.see(caches.encoder.backbone.encode(np.stack([frames[item][i] for item, i in segments]), "a task"))

@@ -22,6 +22,7 @@ from ravla.checkpoint import Checkpoint
 from ravla.compiled import Compiled
 from ravla.config import BackboneConfig, Config, ExpertConfig, PolicyConfig
 from ravla.features import Shape, choose_device
+from ravla.model import Model
 
 DEVICE = choose_device(None)
 ON_GPU = DEVICE.type == "cuda"
@@ -66,7 +67,9 @@ def gpu_agreement() -> dict[str, Any]:
         policy.teach(shown[:3])
         features = policy.buffer.caches.features(policy.buffer.episodes[0], 0, 8).patches.float()
         act = acting(policy, seen, words)
-        found.append((features, np.stack([act().actions for _ in seen]) / policy.buffer.checkpoint.motion.action_scale))
+        found.append(
+            (features, np.stack([act().actions for _ in seen]) / policy.buffer.caches.encoder.model.motion.action_scale)
+        )
     features, actions = zip(*found, strict=True)
     cosine, gap = float(torch.cosine_similarity(*features, dim=-1).min()), float(np.abs(np.subtract(*actions)).mean())
     if not (cosine > LEAST_COSINE and gap < MOST_GAP):
@@ -78,12 +81,13 @@ def gpu_agreement() -> dict[str, Any]:
 
 def gpu_chunk() -> dict[str, Any]:
     shown, default = episodes(), Policy.load(buffer=buffer_of(3), device=DEVICE)
-    seen, words, bundled = observations(shown[-1]), shown[-1].instruction, default.buffer.checkpoint
+    seen, words, bundled = observations(shown[-1]), shown[-1].instruction, default.buffer.caches.encoder.model
     # Each of 8 layers has two attentions, which makes the paper's 16 blocks; they attend to all 256 tokens of a camera.
     expert = ExpertConfig(width=1536 // SHRINK, heads=32, layers=8, grid=16)
     config = Config(BackboneConfig(f"{__name__}:PaperSized"), expert=expert, policy=PolicyConfig(k=1))
-    model = Checkpoint(config, bundled.spec, Shape(2, 256, 2048 // SHRINK, 2048 // SHRINK), bundled.motion)
-    large = Policy(Buffer(Store(None), model.to(DEVICE).eval().requires_grad_(False), config.backbone, DEVICE))
+    model = Model(config, bundled.spec, Shape(2, 256, 2048 // SHRINK, 2048 // SHRINK), bundled.motion)
+    checkpoint = Checkpoint([model.eval().requires_grad_(False)]).to(DEVICE)
+    large = Policy(Buffer(Store(None), checkpoint, config.backbone, DEVICE))
     large.teach(shown[:1])
     fast = Policy(default.buffer, config=replace(default.config, policy=replace(default.config.policy, fast=True)))
     policies = {"default": default, "fast": fast, "paper_sized": large}

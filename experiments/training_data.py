@@ -9,16 +9,14 @@ has learned this believes the goal to be wherever it happens to go.
 import io
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from ravla import Episode, RobotSpec
-from ravla.buffer.store import Store
 from ravla.sim.metaworld import MetaWorld
 from ravla.sim.metaworld_tasks import TRAIN
 
@@ -38,6 +36,7 @@ STEERED = {
         *("pick-place-wall", "push", "push-back", "push-wall", "reach", "reach-wall", "soccer", "stick-pull"),
     )
 }
+MATERIALS = ("table_wood", "wall_metal", "basic_floor")
 ROUND = [*TRAIN, *(f"{task}-v3" for task in LOOSE)]
 
 
@@ -50,6 +49,7 @@ class Shape:
     position: np.ndarray
     rotation: np.ndarray
     colour: np.ndarray
+    material: int = -1  # an index into MATERIALS, or none
 
 
 def random_colour(rng: np.random.Generator) -> np.ndarray:
@@ -65,13 +65,23 @@ def random_shapes(rng: np.random.Generator, largest: float, spread: float, talle
         size[2] = min(size[2], tallest * rng.uniform(0.3, 1))
         kind = int(rng.choice([4, 5, 6, 6]))  # MuJoCo's ellipsoid, cylinder and box
         if kind == 5:
-            size[1] = size[2]  # a cylinder's size is its radius, then its half height
+            size[1] = size[0]
         angle = rng.uniform(0, np.pi) * (rng.random() < 0.5)
         rotation = np.array([np.cos(angle), -np.sin(angle), 0, np.sin(angle), np.cos(angle), 0, 0, 0, 1])
         colour = colour if rng.random() < 0.5 else random_colour(rng)
         position = np.append(rng.normal(0, spread, 2), 0)
         shapes.append(Shape(kind, size, position, rotation, np.append(colour.clip(0, 1), 1).astype(np.float32)))
     return shapes
+
+
+def draw_shapes(simulator: MetaWorld, scene: Any, shapes: list[Shape]) -> None:
+    for shape in shapes:
+        geom = scene.geoms[scene.ngeom]
+        simulator._mujoco.mjv_initGeom(geom, shape.kind, shape.size, shape.position, shape.rotation, shape.colour)
+        geom.size[:] = shape.size
+        if shape.material >= 0:
+            geom.matid = simulator.env.model.material(MATERIALS[shape.material]).id
+        scene.ngeom += 1
 
 
 class Variant(MetaWorld):
@@ -127,12 +137,7 @@ class Variant(MetaWorld):
         below_goal = np.append(self.goal[:2], max(0.0, self.goal[2] - max(self.goal_height, 0.0)))
         groups = [(self.object - [0, 0, 0.008], self.on_object), (below_goal, self.at_goal)]
         for origin, shapes in [*groups, (self.clutter_at, self.clutter), *self.fixed]:
-            for shape in shapes:
-                geom, where = scene.geoms[scene.ngeom], origin + shape.position
-                self._mujoco.mjv_initGeom(geom, shape.kind, shape.size, where, shape.rotation, shape.colour)
-                if shape.kind == 5:
-                    geom.size[:] = shape.size[[0, 0, 1]]
-                scene.ngeom += 1
+            draw_shapes(self, scene, [replace(shape, position=origin + shape.position) for shape in shapes])
 
     def expert_chunk(self) -> np.ndarray:
         """What the scripted expert would do from here. The simulation is put back afterwards."""
@@ -213,7 +218,8 @@ def as_video(frame: np.ndarray, quality: int) -> np.ndarray:
     return np.asarray(Image.open(file))
 
 
-def variant_episodes(task: str, number: int, plain: bool) -> Iterator[Episode]:
+def variant_episodes(number: int) -> Iterator[Episode]:
+    task, plain = ROUND[number % len(ROUND)], number // len(ROUND) % 6 == 0
     with closing(Variant(task, np.random.default_rng(number), plain)) as scene:
         first = FIRST_SEED + 100 * number
         for index, (seed, steps) in enumerate(islice(scene.solvable(first), DEMONSTRATIONS + ROLLOUTS)):
@@ -221,10 +227,3 @@ def variant_episodes(task: str, number: int, plain: bool) -> Iterator[Episode]:
         scene.rng = np.random.default_rng([number, 1])
         for seed, steps in islice(scene.solvable(first + 50), ASTRAY if task in STEERED else 0):
             yield scene.episode(seed, steps, str(number), disturbed=True, astray=True)
-
-
-def add_variant(buffer: Path, number: int) -> None:
-    """Variant `number` is always the same, so adding it again changes nothing."""
-    store = Store(buffer)
-    for episode in variant_episodes(ROUND[number % len(ROUND)], number, plain=number // len(ROUND) % 6 == 0):
-        store.add(episode)

@@ -9,84 +9,99 @@ from typing import Any, TypeVar
 from ravla.errors import ConfigError
 from ravla.files import read_settings, suggest
 
-METHODS = ("ravla", "vanilla", "replay", "track", "primed")
+METHODS = ("ravla", "vanilla", "replay", "track", "primed", "paper", "raea", "ricl")
+# How an expert is given demonstrations in training, and the methods that it then allows, best first.
+CONTEXTS = {"aimed": ("ravla", "vanilla"), "retrieved": ("paper",), "prompt": ("ricl", "raea"), "none": ("vanilla",)}
 Sections = TypeVar("Sections")  # a dataclass of dataclasses
 PI0 = "pi0"  # the backbone that brings its own expert
+
+
+def number(default: Any, limit: float = 2**31, *, zero: bool = False) -> Any:
+    """A setting up to `limit`. Like any number among the settings it must be more than 0, unless `zero` is allowed."""
+    return field(default=default, metadata={"limit": limit, "zero": zero})
+
+
+def choice(*options: str) -> Any:
+    """A setting that is one of the `options`, by default the first."""
+    return field(default=options[0], metadata={"options": options})
 
 
 @dataclass
 class BackboneConfig:
     name: str = "resnet"  # resnet, dinov2, smolvlm2, paligemma, pi0, or module:function
-    resolution: int = 224  # side of the image that the backbone sees
-    layer: int = 3  # how many layers are run
+    resolution: int = number(224, 2048)  # side of the image that the backbone sees
+    layer: int = number(3, zero=True)  # how many layers are run
     revision: str = ""  # of the weights on the hub; empty is the commit that ravla was tested with
     source: str = field(default="", compare=False)  # the folder or hub id of a paligemma or pi0
 
 
 @dataclass
 class RetrieverConfig:
-    width: int = 128
+    width: int = number(128, 4096)
     heads: int = 4
-    layers: int = 2
-    grid: int = 4  # each camera's patches are merged into grid x grid tokens
+    layers: int = number(2, 64)
+    grid: int = number(4, 32)  # each camera's patches are merged into grid x grid tokens
+    key: str = choice("joined", "learned", "pooled")  # the retriever's output, the mean patch feature, or both
     temperature: float = 0.05
-    steps: int = 1000
-    batch: int = 64
+    steps: int = number(1000, zero=True)
+    batch: int = number(64, 65536)
     lr: float = 1e-3
 
 
 @dataclass
 class ComparerConfig:
-    width: int = 256
-    layers: int = 3
-    steps: int = 2000
-    batch: int = 48
+    width: int = number(256, 4096)
+    layers: int = number(3, 64)
+    steps: int = number(2000, zero=True)
+    batch: int = number(48, 65536)
     lr: float = 2e-3
 
 
 @dataclass
 class ExpertConfig:
-    width: int = 128
+    width: int = number(128, 4096)
     heads: int = 4
-    layers: int = 4
-    grid: int = 2
-    flow_steps: int = 4
-    start_noise: float = 0.1  # added to the retrieved start in training, in units of each action's spread
-    margin: float = 0.01  # m of the adherence loss
-    adherence: float = 0.1  # its weight λ
-    context: bool = True  # False trains the `vanilla` baseline
-    context_dropout: float = 0.1  # the share of samples trained without context
-    steps: int = 1000
-    batch: int = 48
+    layers: int = number(4, 64)
+    grid: int = number(2, 32)
+    flow_steps: int = number(4, 1000)
+    start_noise: float = number(0.1, zero=True)  # on the start in training, in units of each action's spread
+    margin: float = number(0.01, zero=True)  # m of the adherence loss
+    adherence: float = number(0.1, zero=True)  # its weight λ
+    context: str = choice(*CONTEXTS)
+    start: str = choice("retrieved", "noise")  # of the flow
+    context_dropout: float = number(0.1, 1, zero=True)  # the share of samples trained without context
+    steps: int = number(1000, zero=True)
+    batch: int = number(48, 65536)
     lr: float = 1e-3
 
 
 @dataclass
 class Pi0Config:
     cameras: list[str] = field(default_factory=list)  # the robot's cameras in π0's order; empty matches them by name
-    statistics: str = "checkpoint"  # normalise by π0's own statistics, or by those of the "buffer" that is trained on
+    statistics: str = choice("checkpoint", "buffer")  # normalise by π0's own, or by those of what is trained on
     train_vlm: bool = False  # train its PaliGemma too, as π0's authors do
-    kept_gb: float = 4.0  # memory in which training keeps a frozen PaliGemma's keys and values
+    kept_gb: float = number(4.0, zero=True)  # memory in which training keeps a frozen PaliGemma's keys and values
 
 
 @dataclass
 class TrainConfig:
     init: str = "bundled"  # a checkpoint whose weights are the start wherever they fit, or "none"
-    split: str = "episode"  # hold out whole episodes or whole tasks for validation
-    validation: float = 0.1  # the share held out
+    split: str = choice("episode", "task")  # hold out whole episodes or whole tasks for validation
+    validation: float = number(0.1, 1, zero=True)  # the share held out
     validation_tasks: list[str] = field(default_factory=list)  # or name the instructions to hold out
+    weights: dict[str, float] = field(default_factory=dict)  # robots' shares of the steps; by default by their data
     save_every: int = 250  # steps between validations and resume points
-    seed: int = 0
+    seed: int = number(0, zero=True)
     device: str = "auto"
 
 
 @dataclass
 class PolicyConfig:
-    k: int = 3  # segments retrieved, at most one from each demonstration
+    k: int = number(1, 64)  # demonstrations that are followed at once, and blended
     fast: bool = False  # compare two of them at a look, in turn, and refine in one step (docs/speed.md)
-    refinement: float = 1.0  # the share of the expert's correction that is applied to the re-aimed chunks
-    retries: int = 2  # how often an episode may start again, after losing the object or getting stuck
-    noise: float = 0.5  # the share of noise in the start of `primed`: 0 is `track`, and 1 is π0 alone
+    refinement: float = number(1.0, 1, zero=True)  # the share of the expert's correction that is applied
+    retries: int = number(2, zero=True)  # how often to start again, after losing the object or getting stuck
+    noise: float = number(0.5, 1, zero=True)  # its share in the start of `primed`: 0 is `track`, and 1 is π0 alone
 
 
 @dataclass
@@ -98,12 +113,6 @@ class Config:
     pi0: Pi0Config = field(default_factory=Pi0Config)
     train: TrainConfig = field(default_factory=TrainConfig)
     policy: PolicyConfig = field(default_factory=PolicyConfig)
-
-
-_MAY_BE_ZERO = {"layer", "steps", "start_noise", "margin", "adherence", "context_dropout", "validation", "seed"}
-_MAY_BE_ZERO |= {"retries", "refinement", "noise", "kept_gb"}
-_LIMITS = {"resolution": 2048, "width": 4096, "layers": 64, "grid": 32, "k": 64, "flow_steps": 1000, "batch": 65536}
-_LIMITS |= {"validation": 1, "context_dropout": 1, "refinement": 1, "noise": 1}
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
@@ -125,10 +134,7 @@ def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] =
 
 
 def merge(base: Sections, *changes: Mapping[str, Any]) -> Sections:
-    """`base` with `changes` applied in order, validated.
-
-    A number must be more than 0, unless its field's metadata has `zero`; `limit` there is the most it may be.
-    """
+    """`base` with `changes` applied in order, validated."""
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
@@ -138,7 +144,7 @@ def merge(base: Sections, *changes: Mapping[str, Any]) -> Sections:
         config: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(base), *changes))
     except OmegaConfBaseException as error:
         raise ConfigError(f"The setting {error.full_key} is wrong: {str(error).splitlines()[0]}") from error
-    _check_numbers(config)
+    _check_values(config)
     if isinstance(config, Config):
         _validate(config)
     return config
@@ -159,26 +165,26 @@ def _check_keys(change: Mapping[str, Any], valid: dict[str, dict[str, Any]]) -> 
                 raise ConfigError(f"The setting {section}.{key} is {value!r}; expected a plain value.")
 
 
-def _check_numbers(config: Any) -> None:
+def _check_values(config: Any) -> None:
     for section, values in asdict(config).items():
         for setting in fields(getattr(config, section)):
-            key, value = setting.name, values[setting.name]
+            name, value, rules = f"{section}.{setting.name}", values[setting.name], setting.metadata
+            if value not in rules.get("options", [value]):
+                raise ConfigError(f"The setting {name} is {value!r}; expected {' or '.join(rules['options'])}.")
             if isinstance(value, int | float) and not isinstance(value, bool):
-                zero = setting.metadata.get("zero", key in _MAY_BE_ZERO)
-                low, limit = (
-                    "0 or more" if zero else "more than 0",
-                    setting.metadata.get("limit", _LIMITS.get(key, 2**31)),
-                )
-                if not math.isfinite(value) or value < 0 or value > limit or (value == 0 and not zero):
-                    raise ConfigError(f"The setting {section}.{key} is {value}; expected {low}, up to {limit}.")
+                zero, limit = rules.get("zero", False), rules.get("limit", 2**31)
+                if not (0 < value <= limit or (zero and value == 0)):
+                    low = "0 or more" if zero else "more than 0"
+                    raise ConfigError(f"The setting {name} is {value}; expected {low}, up to {limit}.")
         if values.get("width", 0) % values.get("heads", 1):
             raise ConfigError(f"{section}.width is {values['width']}; expected a multiple of {section}.heads.")
 
 
 def _validate(config: Config) -> None:
-    if config.train.split not in ("episode", "task"):
-        raise ConfigError(f"train.split is {config.train.split!r}; expected episode or task.")
-    if config.pi0.statistics not in ("checkpoint", "buffer"):
-        raise ConfigError(f"pi0.statistics is {config.pi0.statistics!r}; expected checkpoint or buffer.")
+    if not all(0 < weight < math.inf for weight in config.train.weights.values()):
+        raise ConfigError(f"train.weights is {config.train.weights}; expected a number above 0 for each robot.")
+    expert = config.expert
+    if config.backbone.name == PI0 and (expert.context not in ("aimed", "none") or expert.start != "retrieved"):
+        raise ConfigError("A π0 is trained with expert.context=aimed or none, and expert.start does not apply to it.")
     if config.pi0 != Pi0Config() and config.backbone.name != PI0:
         raise ConfigError(f"Got pi0.* settings, but the backbone is {config.backbone.name}; they are for a π0 only.")

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ravla.checkpoint import Checkpoint
 from ravla.compiled import Compiled
 from ravla.expert.comparer import Comparison
 from ravla.expert.flow import integrate
 from ravla.expert.network import Context, layer_ranks
 from ravla.features import Features, join
+from ravla.model import Model
 from ravla.threads import spread
 
 
 class Networks:
-    def __init__(self, model: Checkpoint) -> None:
+    def __init__(self, model: Model) -> None:
         """The model's weights must not change afterwards."""
         self.model, self.device = model, model.background.device
         self._key, self._compare = Compiled(self._make_key, self.device), Compiled(self._make_comparison, self.device)

@@ -25,7 +25,8 @@ class RobotSpec:
     state_dim: int
     action_dim: int
     actions: str = "delta"  # "delta": a motion for this step; "absolute": a target to move to
-    positions: tuple[int, ...] = ()  # state dimensions that place the arm; empty means all but the grippers
+    positions: tuple[int, ...] = ()  # state dimensions that place the arm; empty means all but the two kinds below
+    orientations: tuple[int, ...] = ()  # state dimensions that turn the hand: followed, but not shifted with a scene
     grippers: tuple[int, ...] = ()  # state dimensions that give a gripper's opening
     gripper_actions: tuple[int, ...] = ()  # action dimensions that command a gripper
     window: int = 16  # steps in an action chunk
@@ -35,7 +36,7 @@ class RobotSpec:
     state_names: tuple[str, ...] = ()  # for messages only
 
     def __post_init__(self) -> None:
-        for field in ("cameras", "positions", "grippers", "gripper_actions", "state_names"):
+        for field in ("cameras", "positions", "orientations", "grippers", "gripper_actions", "state_names"):
             value = getattr(self, field)
             self._require(isinstance(value, list | tuple), field, "a list")
             object.__setattr__(self, field, tuple(value))
@@ -51,16 +52,23 @@ class RobotSpec:
         self._whole("window", 1, MAX_WINDOW)
         self._whole("stride", 1, self.window)
         self._whole("image_size", 16, 1024)
-        sizes = {"positions": self.state_dim, "grippers": self.state_dim, "gripper_actions": self.action_dim}
-        for field, size in sizes.items():
+        sizes = dict.fromkeys(("positions", "orientations", "grippers"), self.state_dim)
+        for field, size in (sizes | {"gripper_actions": self.action_dim}).items():
             indices = getattr(self, field)
             inside = all(_is(i, int) and 0 <= i < size for i in indices) and len(set(indices)) == len(indices)
             self._require(inside, field, f"different indices from 0 to {size - 1}")
         worded = len(self.state_names) in (0, self.state_dim) and all(_is(name, str) for name in self.state_names)
         self._require(worded, "state_names", f"{self.state_dim} names, as text")
         if not self.positions:
-            object.__setattr__(self, "positions", tuple(i for i in range(self.state_dim) if i not in self.grippers))
+            others = self.grippers + self.orientations
+            object.__setattr__(self, "positions", tuple(i for i in range(self.state_dim) if i not in others))
         self._require(bool(self.positions), "positions", "at least one state dimension")
+        self._require(not set(self.orientations) & set(self.positions), "orientations", "none of the positions")
+
+    @property
+    def arm(self) -> list[int]:
+        """The state dimensions that are steered back to a demonstration's."""
+        return [*self.positions, *self.orientations]
 
     def _require(self, holds: bool, field: str, expected: str) -> None:
         if not holds:
@@ -107,7 +115,7 @@ class RobotSpec:
         if other.name != self.name:
             raise RobotError(
                 f"{theirs} is for the robot {other.name!r}, but {mine} is for {self.name!r}. "
-                "Use a separate buffer and checkpoint for each robot."
+                "Use a separate buffer for each robot."
             )
         ours, others = self.to_dict(), other.to_dict()
         if differing := [key for key in ours if key != "state_names" and ours[key] != others[key]]:

@@ -24,6 +24,7 @@ from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError, RobotError
 from ravla.expert.motion import Trajectory, far_outside
 from ravla.features import choose_device
+from ravla.model import Model
 from ravla.spec import RobotSpec
 
 RECHECK_S = 0.2  # how long other writers' changes may go unnoticed
@@ -46,6 +47,7 @@ class Buffer:
         self, store: Store, checkpoint: Checkpoint | None, backbone: BackboneConfig, device: torch.device
     ) -> None:
         self.store, self.checkpoint, self.backbone, self.device = store, checkpoint, backbone, device
+        self._models = checkpoint.models if checkpoint else {}
         self._lock = threading.RLock()
         self._checked = -np.inf
         self._by_wording: dict[str, list[StoredEpisode]] = {}
@@ -78,12 +80,11 @@ class Buffer:
         """What the buffer holds now, oldest first."""
         return self.store.episodes
 
-    def model_for(self, spec: RobotSpec) -> Checkpoint | None:
-        """The checkpoint, if it was trained for this robot."""
-        if self.checkpoint is None or self.checkpoint.spec.name != spec.name:
-            return None
-        self.checkpoint.spec.require_same(spec, "the checkpoint", str(self.store))
-        return self.checkpoint
+    def model_for(self, spec: RobotSpec) -> Model | None:
+        """The checkpoint's model for this robot, if it was trained for it."""
+        if model := self._models.get(spec.name):
+            model.spec.require_same(spec, "the checkpoint", str(self.store))
+        return model
 
     @cached_property
     def caches(self) -> Caches:
@@ -114,7 +115,7 @@ class Buffer:
 
     def check(self, episode: Episode, robot: Mapping[str, Any] | None, planned: RobotSpec | None) -> RobotSpec:
         """The spec under which `episode` would be stored. Raises if it does not fit the buffer or the checkpoint."""
-        spec = self.store.spec_for(episode, robot, planned, self.checkpoint.spec if self.checkpoint else None)
+        spec = self.store.spec_for(episode, robot, planned, [model.spec for model in self._models.values()])
         self._require_in_range(episode, episode.name, spec)
         return spec
 

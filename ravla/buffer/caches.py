@@ -19,10 +19,10 @@ from ravla.backbones import Backbone, load_backbone
 from ravla.buffer.records import intact, record_type, seal
 from ravla.buffer.store import CACHES, Store
 from ravla.buffer.stored import StoredEpisode
-from ravla.checkpoint import Checkpoint
 from ravla.config import BackboneConfig
 from ravla.errors import StoreError
 from ravla.features import Features, Shape, join
+from ravla.model import Model
 from ravla.networks import Networks
 from ravla.threads import one_thread
 
@@ -36,8 +36,8 @@ log = logging.getLogger(__name__)
 class Encoder:
     """Frames to features to keys. Without a retriever for this robot, the key is the backbone's pooled embedding."""
 
-    def __init__(self, config: BackboneConfig, device: torch.device, checkpoint: Checkpoint | None = None) -> None:
-        self.config, self.device, self.checkpoint = config, device, checkpoint
+    def __init__(self, config: BackboneConfig, device: torch.device, model: Model | None = None) -> None:
+        self.config, self.device, self.model = config, device, model
 
     @cached_property
     def backbone(self) -> Backbone:
@@ -56,21 +56,21 @@ class Encoder:
 
     @cached_property
     def key_cache(self) -> str:
-        retriever = self.checkpoint.key_fingerprint() if self.checkpoint else "pooled"
+        retriever = self.model.key_fingerprint() if self.model else "pooled"
         return f"{self.feature_cache.replace('features', 'keys')}-{retriever}"
 
     @cached_property
     def networks(self) -> Networks:
-        assert self.checkpoint is not None
-        return Networks(self.checkpoint)
+        assert self.model is not None
+        return Networks(self.model)
 
     def key(self, features: Features) -> np.ndarray:
         """`keys`, for one live observation."""
-        return self.networks.key(features) if self.checkpoint else self.keys(features)[0]
+        return self.networks.key(features) if self.model else self.keys(features)[0]
 
     def keys(self, features: Features) -> np.ndarray:
         with one_thread():
-            return (self.checkpoint.keys(features) if self.checkpoint else features.pooled()).cpu().numpy()
+            return (self.model.keys(features) if self.model else features.pooled()).cpu().numpy()
 
 
 class Caches:

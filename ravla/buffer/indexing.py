@@ -104,7 +104,7 @@ def _first_sound(dataset: Dataset) -> Episode:
 
 
 def _describe(store: Store, spec: RobotSpec, encoder: Encoder, has_checkpoint: bool) -> None:
-    if encoder.checkpoint:
+    if encoder.model:
         return
     if not store.exists:
         log.info("The robot is %s. To correct that, index into a new buffer with robot.KEY=value.", spec.describe())

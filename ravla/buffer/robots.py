@@ -1,7 +1,7 @@
 """Which robot an episode comes from, and whether it fits the robot of a buffer."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,13 @@ def robot_name(episode: Episode) -> str:
 
 
 def infer_spec(
-    episode: Episode, corrections: Mapping[str, Any] | None = None, known: RobotSpec | None = None
+    episode: Episode, corrections: Mapping[str, Any] | None = None, known: Iterable[RobotSpec] = ()
 ) -> RobotSpec:
     """The spec that `episode` carries or names (`known` or a preset), or else one read from its data; corrected."""
     if isinstance(episode.robot, RobotSpec):
         values = episode.robot.to_dict()
-    elif known and known.name == robot_name(episode):
-        values = known.to_dict()
+    elif named := [spec for spec in known if spec.name == robot_name(episode)]:
+        values = named[0].to_dict()
     elif episode.robot in preset_names("robots"):
         values = RobotSpec.load(str(episode.robot)).to_dict()
     else:

@@ -122,7 +122,7 @@ class Store:
         episode: Episode,
         corrections: Mapping[str, Any] | None = None,
         planned: RobotSpec | None = None,
-        known: RobotSpec | None = None,
+        known: Iterable[RobotSpec] = (),
     ) -> RobotSpec:
         """The spec under which `episode` would be stored: the buffer's, else the `planned` one, else its own.
 

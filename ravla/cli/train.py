@@ -12,7 +12,7 @@ from ravla.errors import ConfigError
 
 
 def train(
-    arguments: Annotated[list[str], words("BUFFER... [key=value]...", "Buffers of one robot, and settings.")],
+    arguments: Annotated[list[str], words("BUFFER... [key=value]...", "Buffers of any robots, and settings.")],
     output: Annotated[Path, Option("-o", "--output", help="The new checkpoint's folder.")],
     config: Annotated[str, Option(help="A preset's name or a YAML file.")] = "default",
 ) -> None:

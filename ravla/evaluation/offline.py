@@ -48,7 +48,7 @@ def predict_held_out(policy: Policy) -> list[Prediction]:
             f"No episode in {buffer.store} can be scored: {found}. Index more demonstrations of a task, or train with "
             "a larger train.validation."
         )
-    baselines = BASELINES if model is None or model.config.expert.context else ()
+    baselines = BASELINES if model is None or model.config.expert.context != "none" else ()
     policies = {policy.method: policy} | {m: Policy(buffer, m) for m in baselines if m != policy.method}
     motion = Motion.fit(episodes, buffer.spec)
     return [
@@ -61,8 +61,7 @@ def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], mo
     spec, caches = episode.spec, next(iter(policies.values())).buffer.caches
     sessions = {method: policy.session() for method, policy in policies.items()}
     chunks: dict[str, list[np.ndarray]] = {method: [] for method in [*sessions, HOLD]}
-    read = episode.frames() if any(policy.pi0 for policy in policies.values()) else [None] * episode.segments
-    for segment, frames in enumerate(read):
+    for segment, frames in enumerate(episode.frames()):
         step, features = segment * spec.stride, caches.features(episode, segment, segment + 1)
         for method, session in sessions.items():
             chunks[method].append(session.step(task, features, episode.states[step], frames=frames).chunk)

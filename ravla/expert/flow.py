@@ -38,3 +38,9 @@ def distance(chunks: Tensor, others: Tensor) -> Tensor:
 def adherence_loss(relevant: Tensor, irrelevant: Tensor, margin: float) -> Tensor:
     """Zero once random context makes the field's error worse than retrieved context does by `margin`."""
     return (margin - (irrelevant - relevant)).clamp(min=0).mean()
+
+
+def sensitivity(relevant: Field, irrelevant: Field, start: Tensor, steps: int) -> Tensor:
+    """The relative change of each predicted chunk when random context replaces the retrieved one."""
+    chunks, others = (integrate(field, start, steps).flatten(1) for field in (relevant, irrelevant))
+    return (others - chunks).norm(dim=1) / chunks.norm(dim=1)

@@ -27,6 +27,7 @@ class Match:
     doubt: float = 1.0  # the error expected in the offset
     same_task: float = 1.0  # the probability that both scenes are of one kind
     slipped: float = 0.0  # the probability that the object has been missed or lost
+    remoteness: float = 0.0  # how far the object and the goal lie from the demonstration's, doubts included
 
 
 def path(shown: Trajectory, steps: np.ndarray, spec: RobotSpec) -> np.ndarray:
@@ -83,7 +84,9 @@ def compare(
     numbers = [describe(state, d.states, segment_at(d, step, spec), motion, spec) for state, (d, step) in rows]
     found = comparer(now, then, torch.tensor(np.stack(numbers), device=now.patches.device))
     offsets = found.offset.cpu().numpy() * motion.state_scale[list(spec.positions)]
-    beliefs = torch.stack([found.log_error.exp(), found.same_task.sigmoid(), found.slipped.sigmoid()], 1).tolist()
+    doubt = found.log_error.exp()
+    remoteness = found.thing.norm(dim=1) + found.goal.norm(dim=1) + 2 * (doubt + found.log_goal_error.exp())
+    beliefs = torch.stack([doubt, found.same_task.sigmoid(), found.slipped.sigmoid(), remoteness], 1).tolist()
     matches = [Match(*place, offsets[row], *beliefs[row]) for row, place in enumerate(places)]
     for match, state in zip(matches, states, strict=True):
         settle(match, state, motion, spec)
@@ -92,7 +95,7 @@ def compare(
 
 def aimed_chunk(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
     """The demonstration's next actions, re-aimed at its shifted path."""
-    error = gaps(match, np.array([match.step]), state, spec)[0, spec.positions]
+    error = gaps(match, np.array([match.step]), state, spec)[0]
     chunk = chunk_at(match.shown.actions, match.step, spec.window)
     return motion.clip(motion.re_aim(chunk, match.offset, error, spec), spec)
 

@@ -1,6 +1,6 @@
 """What demonstrations reveal about a robot: its ranges, and how actions move its state. No network is involved."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,7 +8,9 @@ import numpy as np
 
 from ravla.spec import RobotSpec
 
-CORRECTION = 0.3  # the share of a position error that delta actions try to remove before the next look
+# Delta actions try to remove a share of a position error before the next look. An arm lags, so that share must be
+# smaller when looks follow each other closely.
+CORRECTION_S, MOST_CORRECTION = 1 / 6, 0.6
 SCALE_FLOOR = 0.1  # no dimension's scale is below this share of the typical one
 CLEAR_PAIR = 0.8  # above this correlation, an action is taken to drive that one state dimension alone
 FAR = 2.0  # a value is refused when it lies this many ranges outside the demonstrated one
@@ -38,7 +40,8 @@ class Motion:
     lead: np.ndarray
 
     @classmethod
-    def fit(cls, episodes: Sequence[Trajectory], spec: RobotSpec) -> "Motion":
+    def fit(cls, episodes: Sequence[Trajectory], spec: RobotSpec, scenes: Sequence[Hashable] = ()) -> "Motion":
+        """With the `scenes` of the episodes, the state's spread is that within a scene: tables differ in height."""
         states = np.concatenate([episode.states for episode in episodes]).astype(np.float64)
         actions = np.concatenate([episode.actions for episode in episodes]).astype(np.float64)
         if spec.actions == "absolute":
@@ -50,7 +53,11 @@ class Motion:
             arm = ~np.isin(np.arange(spec.action_dim), spec.gripper_actions)
             limits[:, arm] = np.outer([-1, 1], np.abs(limits).max(0))[:, arm]
         values = (
-            *(states.mean(0), _scale(states, spec.grippers), np.stack([states.min(0), states.max(0)])),
+            *(
+                states.mean(0),
+                _scale(_level(episodes, scenes) if scenes else states, spec.grippers),
+                np.stack([states.min(0), states.max(0)]),
+            ),
             np.percentile(np.abs(np.concatenate([np.diff(episode.states, axis=0) for episode in episodes])), 99, 0),
             *(actions.mean(0), _scale(actions, spec.gripper_actions), limits),
             np.max([np.abs(np.diff(episode.actions, axis=0)).max(0) for episode in episodes], axis=0),
@@ -61,14 +68,15 @@ class Motion:
     def re_aim(self, chunk: np.ndarray, offset: np.ndarray, error: np.ndarray, spec: RobotSpec) -> np.ndarray:
         """A demonstrated chunk (..., window, A), moved to the demonstration's path plus `offset` (..., positions).
 
-        `error` is that shifted path's position minus the robot's.
+        `error` is that shifted path's state minus the robot's.
         """
-        gain = self.gain[:, spec.positions].copy()
+        gain = self.gain.copy()
         gain[list(spec.gripper_actions)] = 0
         if spec.actions == "absolute":
-            return chunk + (offset @ gain.T)[..., None, :]
-        remaining = (1 - CORRECTION) ** (np.arange(spec.window, dtype=np.float32) // spec.stride)
-        return chunk + (error @ gain.T)[..., None, :] * (remaining * CORRECTION / spec.stride)[:, None]
+            return chunk + (offset @ gain[:, spec.positions].T)[..., None, :]
+        share = min(spec.stride / spec.fps / CORRECTION_S, MOST_CORRECTION)
+        remaining = (1 - share) ** (np.arange(spec.window, dtype=np.float32) // spec.stride)
+        return chunk + (error @ gain.T)[..., None, :] * (remaining * share / spec.stride)[:, None]
 
     def hold(self, state: np.ndarray, last_action: np.ndarray, spec: RobotSpec) -> np.ndarray:
         """The action that keeps the arm still and the grippers as they were commanded."""
@@ -106,6 +114,15 @@ def far_outside(values: np.ndarray, known: np.ndarray) -> int | None:
     return int(far.argmax()) if far.any() else None
 
 
+def _level(episodes: Sequence[Trajectory], scenes: Sequence[Hashable]) -> np.ndarray:
+    """All states, with each scene's moved to the same mean."""
+    by_scene: dict[Hashable, list[np.ndarray]] = {}
+    for episode, scene in zip(episodes, scenes, strict=True):
+        by_scene.setdefault(scene, []).append(episode.states)
+    tables = [np.concatenate(states, dtype=np.float64) for states in by_scene.values()]
+    return np.concatenate([table - table.mean(0) for table in tables]) + np.concatenate(tables).mean(0)
+
+
 def _scale(values: np.ndarray, grippers: Sequence[int]) -> np.ndarray:
     """Standard deviations with a floor, so that a nearly constant dimension is not blown up."""
     spread = values.std(0)
@@ -136,10 +153,10 @@ def _fit_delta(episodes: Sequence[Trajectory], spec: RobotSpec) -> np.ndarray:
     for episode in episodes:
         span = min(spec.window, len(episode.states) - 1)
         total = np.concatenate([np.zeros((1, spec.action_dim)), np.cumsum(episode.actions[:-1], axis=0, dtype=float)])
-        moved.append((episode.states[span:] - episode.states[:-span])[:, spec.positions])
+        moved.append((episode.states[span:] - episode.states[:-span])[:, spec.arm])
         commanded.append(total[span:] - total[:-span])
     gain = np.zeros((spec.action_dim, spec.state_dim))
-    gain[:, spec.positions] = _regress(np.concatenate(moved), np.concatenate(commanded))
+    gain[:, spec.arm] = _regress(np.concatenate(moved), np.concatenate(commanded))
     return gain
 
 

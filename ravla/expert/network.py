@@ -78,7 +78,8 @@ class Expert(nn.Module):
         nn.init.zeros_(self.out.bias)
 
     def _group(self, chunk: Tensor) -> Tensor:
-        return F.pad(chunk, (0, 0, 0, -chunk.shape[-2] % self.stride)).unflatten(-2, (-1, self.stride)).flatten(-2)
+        """One action after another, so that a robot with fewer uses the first columns of a shared layer."""
+        return F.pad(chunk, (0, 0, 0, -chunk.shape[-2] % self.stride)).unflatten(-2, (-1, self.stride)).mT.flatten(-2)
 
     def present(self, sight: Sight, state: Tensor) -> Tensor:
         """The tokens of the current observation: (B, N, width)."""
@@ -107,7 +108,7 @@ class Expert(nn.Module):
             tokens = self.actions(self._group(chunk)) + self.steps + self.time(4 * times[:, None, None])
             for layer, memory in zip(self.layers, memories, strict=True):
                 tokens = layer(tokens, memory, mask)
-            return self.out(tokens).float().view(len(chunk), -1, chunk.shape[-1])[:, : chunk.shape[1]]
+            return self.out(tokens).float().unflatten(-1, (-1, self.stride)).mT.flatten(1, 2)[:, : chunk.shape[1]]
 
         return velocity
 

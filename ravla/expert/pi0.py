@@ -102,7 +102,7 @@ class Pi0Expert(nn.Module):
         stock.model.dit.embed_tokens = stock.model.vlm.language_model.embed_tokens = None  # words are the backbone's
         expert = cls(stock, design)
         expert.vlm = stock.model.vlm if config.pi0.train_vlm else None
-        expert.memory = Memory(config, stock.config, shape, spec) if config.expert.context else None
+        expert.memory = Memory(config, stock.config, shape, spec) if config.expert.context == "aimed" else None
         return expert.float()
 
     def copy_weights(self, stock: Any) -> None:

@@ -151,11 +151,15 @@ def _checkpoint(folder: Path) -> Report:
 
     if is_release(folder):
         return Report("checkpoint", str(folder), Release.find(folder).facts())
-    model = Checkpoint.load(folder)
-    facts = {"robot": model.spec.to_dict(), "fps": model.spec.fps, "cameras": list(model.spec.cameras)}
-    facts |= {"backbone": asdict(model.config.backbone), "parameters": sum(p.numel() for p in model.parameters())}
-    facts |= {"trained_on": len(model.trained_on), "bytes": (folder / WEIGHTS).stat().st_size}
-    return Report("checkpoint", str(folder), facts | {"config": asdict(model.config)})
+    checkpoint = Checkpoint.load(folder)
+    facts = {
+        "robots": [model.spec.to_dict() for model in checkpoint.models.values()],
+        "backbone": asdict(checkpoint.config.backbone),
+        "parameters": sum(tensor.numel() for tensor in checkpoint.weights().values()),
+        "trained_on": len(checkpoint.trained_on),
+        "bytes": (folder / WEIGHTS).stat().st_size,
+    }
+    return Report("checkpoint", str(folder), facts | {"config": asdict(checkpoint.config)})
 
 
 def _digest(name: str, episode: Episode | StoredEpisode, fps: float, blank: list[str]) -> Digest:
@@ -172,6 +176,8 @@ def overview(report: Report) -> dict[str, str]:
     for name, value in report.facts.items():
         if name == "robot" and isinstance(value, dict):
             lines[name] = RobotSpec.from_dict(value).describe()
+        elif name == "robots":
+            lines[name] = "\n".join(RobotSpec.from_dict(robot).describe() for robot in value)
         elif name == "caches":
             sizes = (f"{cache} ({c['episodes']} episodes, {show_bytes(c['bytes'])})" for cache, c in value.items())
             lines[name] = ", ".join(sizes) or "none"

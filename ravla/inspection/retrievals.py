@@ -76,4 +76,4 @@ def _retrieve(buffer: Buffer, groups: list[list[StoredEpisode]], names: dict[str
         for segment in sorted({int(phase * asking.segments) for phase in PHASES}):
             found = [show(*hit) for hit in task.search(keys[segment], RETRIEVED)]
             samples.append(Retrieval(asking.instruction, show(asking, segment), found))
-    return samples, buffer.caches.encoder.checkpoint is not None
+    return samples, buffer.caches.encoder.model is not None

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ravla.checkpoint import read_tensors, write_tensors
 from ravla.errors import DataError
 from ravla.files import claim
 from ravla.motion.experts import EXPERTS
@@ -17,6 +16,7 @@ from ravla.motion.problems import TRAINING, Stage
 from ravla.motion.scenes import KINDS, new_scene
 from ravla.processes import worker_pool
 from ravla.progress import track
+from ravla.tensors import read_tensors, write_tensors
 
 PATHS = 8  # in a scene, at most
 POINTS = 4096  # of its cloud that are kept

@@ -5,22 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ravla.config import merge, parse_overrides
+from ravla.config import merge, number, parse_overrides
 from ravla.errors import ConfigError
 from ravla.files import read_settings
-
-
-def _up_to(default: Any, limit: float, zero: bool = False) -> Any:
-    return field(default=default, metadata={"limit": limit, "zero": zero})
 
 
 @dataclass
 class CloudConfig:
     """How many points of each label the network reads."""
 
-    robot: int = _up_to(64, 4096)
-    obstacles: int = _up_to(256, 16384)
-    target: int = _up_to(32, 512)
+    robot: int = number(64, 4096)
+    obstacles: int = number(256, 16384)
+    target: int = number(32, 512)
 
 
 @dataclass
@@ -29,7 +25,7 @@ class NetworkConfig:
         default_factory=lambda: [48, 12]
     )  # of PointNet++'s two local stages; a global one follows
     radii: list[float] = field(default_factory=lambda: [0.15, 0.4])
-    neighbours: int = _up_to(8, 512)
+    neighbours: int = number(8, 512)
     first: list[int] = field(default_factory=lambda: [16, 32])  # each stage's layer widths
     second: list[int] = field(default_factory=lambda: [48, 64])
     third: list[int] = field(default_factory=lambda: [64, 128])
@@ -37,25 +33,25 @@ class NetworkConfig:
     joints: list[int] = field(default_factory=lambda: [128, 128])
     decoder: list[int] = field(default_factory=lambda: [192, 192, 128])
     aim: bool = True  # the joint encoder also reads the hand's pose, its error and a step of inverse kinematics
-    steps: int = 6000
-    batch: int = 64
+    steps: int = number(6000, zero=True)
+    batch: int = number(64, 65536)
     lr: float = 3e-3
 
 
 @dataclass
 class LossConfig:
     matching: float = 1.0
-    collision: float = _up_to(5.0, 1000, zero=True)
-    margin: float = _up_to(0.03, 1, zero=True)  # metres
-    points: int = _up_to(64, 4096)  # on the arm's surface
-    noise: float = _up_to(0.03, 1, zero=True)  # on the joints that the network is given, in radians
+    collision: float = number(5.0, 1000, zero=True)
+    margin: float = number(0.03, 1, zero=True)  # metres
+    points: int = number(64, 4096)  # on the arm's surface
+    noise: float = number(0.03, 1, zero=True)  # on the joints that the network is given, in radians
 
 
 @dataclass
 class TrainConfig:
-    validation: float = _up_to(0.02, 0.5, zero=True)  # the share of scenes held out
+    validation: float = number(0.02, 0.5, zero=True)  # the share of scenes held out
     save_every: int = 500
-    seed: int = 0
+    seed: int = number(0, zero=True)
     device: str = "auto"
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ravla.config import BackboneConfig, merge, parse_overrides
+from ravla.config import BackboneConfig, merge, number, parse_overrides
 from ravla.errors import ConfigError
 from ravla.files import read_settings, suggest
 
@@ -19,36 +19,36 @@ class EncoderConfig:
     kind: str = "learner"  # ViT with TokenLearner, ViT tokens, object-centric tokens from masks, or state vectors
     referrals: bool = True  # each mention of a thing is followed by its token; `vit` has no token for a thing
     letters: bool = False  # things are called "object A" and so on, and not by colour; for privileged encoders
-    width: int = 96
+    width: int = number(96, 4096)
     heads: int = 4
-    layers: int = 2
-    steps: int = 1200  # on the auxiliary objective, before the decoder is involved
-    batch: int = 32
+    layers: int = number(2, 64)
+    steps: int = number(1200, zero=True)  # on the auxiliary objective, before the decoder is involved
+    batch: int = number(32, 65536)
     lr: float = 3e-3
 
 
 @dataclass
 class DecoderConfig:
-    layers: int = field(default=3, metadata={"limit": 30})  # how many of SmolLM2's are run
-    rank: int = field(default=32, metadata={"zero": True, "limit": 576})  # of their adapters; 0 trains them whole
+    layers: int = number(3, 30)  # how many of SmolLM2's are run
+    rank: int = number(32, 576, zero=True)  # of their adapters; 0 trains them whole
 
 
 @dataclass
 class DataConfig:
     plans: int = 320  # examples of each plan type, each in a scene of its own
-    scenes: int = field(default=7000, metadata={"limit": 200_000})  # in all; questions are drawn about any of them
+    scenes: int = number(7000, 200_000)  # in all; questions are drawn about any of them
 
 
 @dataclass
 class TrainConfig:
     frozen: list[str] = field(default_factory=lambda: ["encoder"])
-    steps: int = 1000
-    plans: int = field(default=4, metadata={"zero": True, "limit": 256})  # in a step
-    scenes: int = field(default=3, metadata={"limit": 256})  # that a step asks questions about
-    questions: int = field(default=8, metadata={"limit": 64})  # about each of these
+    steps: int = number(1000, zero=True)
+    plans: int = number(4, 256, zero=True)  # in a step
+    scenes: int = number(3, 256)  # that a step asks questions about
+    questions: int = number(8, 64)  # about each of these
     lr: float = 3e-3
     save_every: int = 250
-    seed: int = 0
+    seed: int = number(0, zero=True)
     device: str = "auto"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ravla.buffer.buffer import Task
+from ravla.buffer.stored import StoredEpisode
 from ravla.expert.guidance import Match, weights
 from ravla.expert.motion import Motion
 from ravla.policy.places import Place, back_at_start, speed
@@ -22,6 +23,7 @@ class Course:
         self.task, self.state, self.places, self.retries = task, state, places, retries
         self.held: np.ndarray | None = None  # once the end is reached, the action that keeps the robot still
         self._slips: list[float] = []
+        self._others: list[StoredEpisode] = []  # not followed now, but in the next try
         self.returning = 0  # looks spent on the way back to the start
         self._farthest, self._waited = 0.0, 0  # the best progress, and the steps run since it last grew
 
@@ -38,8 +40,7 @@ class Course:
         """A chunk towards where the demonstration began. No network has a say: none has learned this move."""
         episode, spec = self.places[0][0], self.places[0][0].spec
         still = np.tile(motion.hold(episode.states[0], episode.actions[0], spec), (spec.window, 1))
-        error = (episode.states[0] - self.state)[list(spec.positions)]
-        return motion.re_aim(still, np.zeros_like(error), error, spec)
+        return motion.re_aim(still, np.zeros(len(spec.positions)), episode.states[0] - self.state, spec)
 
     def advance(self, task: Task, state: np.ndarray, motion: Motion, executed: int) -> bool:
         """Move on by the steps that were run. False for another task or episode, or with no demonstration left."""
@@ -56,6 +57,7 @@ class Course:
         steps = executed if self.held is None and not self.returning else 0
         self.task, self.state, self._waited = task, state, self._waited + steps
         self.places = [(episode, step + steps) for episode, step in places]
+        self._others = [episode for episode in self._others if episode in task.keys]
         return True
 
     def replay(self, key: np.ndarray) -> None:
@@ -67,12 +69,24 @@ class Course:
 
     def follow(self, places: list[Place], matches: Sequence[Match]) -> None:
         """Take the `places` that `matches` settled on; or start again, if the object is lost or the arm is stuck."""
-        self.places, spec = places, places[0][0].spec
-        self._slips = [*self._slips[1 - SLIP_LOOKS :], float(weights(matches) @ [match.slipped for match in matches])]
+        followed = [episode for episode, _ in places]
+        self._others += [episode for episode, _ in self.places if episode not in followed]
+        self.places, spec = places, followed[0].spec
+        if not (places[0][1] >= len(followed[0]) and _lets_go(followed[0])):  # a hand that leaves has lost nothing
+            self._slips = [*self._slips[1 - SLIP_LOOKS :], float(weights(matches) @ [m.slipped for m in matches])]
         if (progress := float(np.mean([step for _, step in places]))) >= self._farthest + spec.stride:
             self._farthest, self._waited = progress, 0
         slipped = sum(self._slips) / SLIP_LOOKS > (SLIP_AT_END if self.at_end else SLIP_NOW)
         if (slipped or self.stuck) and self.retries and self.held is None:
             self.retries, self.returning = self.retries - 1, 1
+            queue = self._others + followed
+            followed, self._others = queue[: len(followed)], queue[len(followed) :]
         if self.returning:
-            self.places, self._slips, self._farthest, self._waited = [(e, 0) for e, _ in places], [], 0.0, 0
+            self.places, self._slips, self._farthest, self._waited = [(e, 0) for e in followed], [], 0.0, 0
+
+
+def _lets_go(episode: StoredEpisode) -> bool:
+    """Whether a gripper's command goes one way and, by the end, comes back."""
+    commands = episode.actions[:, episode.spec.gripper_actions]
+    away = np.abs(commands - commands[-1]).max(0)
+    return bool((np.abs(commands[0] - commands[-1]) < away / 2).any())

@@ -13,7 +13,7 @@ import torch
 
 from ravla.backbones import load_backbone
 from ravla.buffer.buffer import Buffer
-from ravla.config import METHODS, PI0, Config, merge, parse_overrides
+from ravla.config import CONTEXTS, METHODS, PI0, Config, merge, parse_overrides
 from ravla.data import ReadOptions, open_dataset
 from ravla.episode import Episode
 from ravla.errors import ConfigError
@@ -85,7 +85,7 @@ class Policy:
         """The π0 that acts, if the checkpoint is one and the method asks anything of it."""
         if self.buffer.backbone.name != PI0 or self.method in ("replay", "track"):
             return None
-        if self.buffer.checkpoint and (expert := self.buffer.checkpoint.pi0):
+        if (model := self.buffer.model_for(self.buffer.spec)) and (expert := model.pi0):
             expert.compute_in(self._pi0_backbone.dtype)
             return Pi0(expert, self._pi0_backbone, self.buffer.spec)
         return Pi0.stock(self._pi0_backbone, self.buffer.spec, self.config.pi0.cameras)
@@ -111,15 +111,16 @@ class Policy:
         if self._asked == "primed" and not (self._is_stock_pi0 or (model and model.pi0)):
             raise ConfigError(f"The method primed needs a π0 for the robot {robot.name!r}; name one with --checkpoint.")
         if self._is_stock_pi0:
-            if self._asked == "ravla":
+            if self._asked not in (None, "primed", "vanilla", "replay", "track"):
                 raise ConfigError(
-                    f"The method ravla needs a π0 with a memory: `ravla train {self.buffer.store.path or 'BUFFER'} -o "
+                    f"The method {self._asked} needs training. For a π0 with a memory, run `ravla train "
+                    f"{self.buffer.store.path or 'BUFFER'} -o "
                     f"CHECKPOINT --config pi0 backbone.source={self.buffer.backbone.source}`. Until then, use primed."
                 )
             return self._asked or "primed"
         if model is None:
             advice = f"Train for it with `ravla train {self.buffer.store.path or 'BUFFER'} -o CHECKPOINT`."
-            if self._asked in ("ravla", "vanilla"):
+            if self._asked not in (None, "replay", "track"):
                 raise ConfigError(
                     f"The method {self._asked} needs a checkpoint that knows the robot {robot.name!r}. {advice} "
                     "Until then, use track or replay."
@@ -127,11 +128,14 @@ class Policy:
             if self._asked is None:
                 log.warning("The checkpoint has not met the robot %r, so it acts by track. %s", robot.name, advice)
             return self._asked or "track"
-        if model.config.expert.context:
-            return self._asked or "ravla"
-        if self._asked not in (None, "vanilla", "primed"):
-            raise ConfigError(f"This checkpoint was trained without context; its method is vanilla, not {self._asked}.")
-        return self._asked or "vanilla"
+        context = model.config.expert.context
+        allowed = [*CONTEXTS[context], *("replay", "track") * (context != "none")]
+        if self._asked not in (None, "primed", *allowed):
+            raise ConfigError(
+                f"This checkpoint was trained with expert.context={context}, so its methods are "
+                f"{', '.join(allowed)}, and not {self._asked}."
+            )
+        return self._asked or allowed[0]
 
     def teach(self, demonstrations: str | Path | Iterable[Episode], **options: Any) -> list[str]:
         """Add demonstrations to the buffer and return their ids. No weight changes.

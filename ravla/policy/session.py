@@ -11,23 +11,26 @@ from torch import Tensor
 
 from ravla.buffer.buffer import Source, Task
 from ravla.buffer.observation import live_frames, live_state
+from ravla.buffer.search import Hit
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
-from ravla.checkpoint import Checkpoint
 from ravla.errors import ConfigError, InstructionError, RavlaError
 from ravla.expert.comparer import Comparison
 from ravla.expert.guidance import Match, aimed_chunk, compare, guide, segment_at, settle
 from ravla.expert.motion import Motion, chunk_at
 from ravla.expert.network import Context
 from ravla.features import Features, join
+from ravla.model import Model
 from ravla.policy.checks import familiarity, require_demonstrated, warn_if_turned
 from ravla.policy.course import Course
 from ravla.policy.pi0 import Look
 from ravla.policy.places import find_places
+from ravla.policy.published import blended, context_of, prompted
 from ravla.threads import meanwhile, one_thread
 
 if TYPE_CHECKING:
     from ravla.policy.policy import Policy
 
+SPARE = 3  # more demonstrations than K are compared at the first look, and the nearest K are followed
 FAST_COMPARISONS = 2  # at a look, under `policy.fast`
 
 
@@ -87,15 +90,15 @@ class Session:
         executed: int | None = None,
         frames: np.ndarray | None = None,
     ) -> Output:
-        """`act`, for an observation that is already checked and encoded. Only π0 needs its `frames`."""
+        """`act`, for an observation that is already checked and encoded. Only π0 and prompts need its `frames`."""
         spec, method, encoder = self.buffer.spec, self.policy.method, self.buffer.caches.encoder
-        model, pi0 = encoder.checkpoint, self.policy.pi0
+        model, pi0 = encoder.model, self.policy.pi0
         motion = model.motion if model else task.motion
         key: Callable[[], np.ndarray] = cache(lambda: encoder.key(features))
         require_demonstrated(state, task, motion)
         course, settings = self._course, self.policy.config.policy
         if not (course and course.advance(task, state, motion, spec.stride if executed is None else int(executed))):
-            places = find_places(task, key(), state, motion, settings.k if method == "ravla" else 1)
+            places = find_places(task, key(), state, motion, settings.k + SPARE if method == "ravla" else 1)
             course, self._compared = Course(task, state, places, settings.retries), {}
             self._course = course
         look = Look(frames, task.instruction, state, self._noise)
@@ -103,9 +106,11 @@ class Session:
             if pi0:
                 chunk = pi0.alone(look)
             elif model:
-                noise = torch.randn(1, spec.window, spec.action_dim, generator=self._noise)
-                chunk = self._flow(model, features, state, noise, None)
+                chunk = self._flow(model, features, state, None, None)
             return self._output(chunk, state, motion, [], familiarity(task, key()), done=False)
+        if model and method in ("paper", "raea", "ricl"):
+            chunk, sources = self._as_published(model, task.search(key(), settings.k), features, look)
+            return self._output(chunk, state, motion, sources, familiarity(task, key()), done=False)
         if model and method == "ravla":
             matches, then = self._compare(model, features, state, course)
             if pi0:
@@ -137,10 +142,24 @@ class Session:
         chunk = motion.limit(chunk.astype(np.float32), state, self.buffer.spec)
         return Output(chunk[: self.buffer.spec.stride].copy(), chunk, sources, confidence, done)
 
+    def _as_published(
+        self, model: Model, hits: list[Hit], now: Features, look: Look
+    ) -> tuple[np.ndarray, list[Source]]:
+        spec, caches, shown = model.spec, self.buffer.caches, [(episode, segment) for episode, segment, _ in hits]
+        if self.policy.method == "paper":
+            then = caches.gather(shown)
+        else:
+            assert look.frames is not None
+            now, then = prompted(caches.encoder.backbone, shown, look.frames, look.instruction)
+        context = context_of(shown, then, look.state[None], model)  # type: ignore[arg-type]
+        chunk = self._flow(model, now, look.state, context.chunk.mean(1), context)
+        if self.policy.method == "ricl":
+            episode, segment, similarity = hits[0]
+            chunk = blended(chunk, chunk_at(episode.actions, segment * spec.stride, spec.window), similarity)
+        return chunk, [Source(episode.id, segment * spec.stride, similarity) for episode, segment, similarity in hits]
+
     @one_thread()
-    def _compare(
-        self, model: Checkpoint, now: Features, state: np.ndarray, course: Course
-    ) -> tuple[list[Match], Features]:
+    def _compare(self, model: Model, now: Features, state: np.ndarray, course: Course) -> tuple[list[Match], Features]:
         """Follow `course` to where its places fit the scene. Returns their matches and frames, the surest first."""
         spec, places = model.spec, course.places
         frames = [self.buffer.caches.segment(episode, segment_at(episode, step, spec)) for episode, step in places]
@@ -150,7 +169,9 @@ class Session:
 
         states = np.tile(state, (len(places), 1))
         found = compare(comparer, now, frames, states, places, model.motion, spec)  # type: ignore[arg-type]
-        order = sorted(range(len(places)), key=lambda row: found[row].doubt)
+        nearest = sorted(range(len(places)), key=lambda row: found[row].remoteness)
+        course.places = [places[row] for row in nearest]
+        order = sorted(nearest[: self.policy.config.policy.k], key=lambda row: found[row].doubt)
         matches = [found[row] for row in order]
         course.follow([(places[row][0], found[row].step) for row in order], matches)
         return matches, join([frames[row] for row in order])
@@ -168,13 +189,16 @@ class Session:
 
     @one_thread()
     def _flow(
-        self, model: Checkpoint, now: Features, state: np.ndarray, start: Tensor, context: Context | None
+        self, model: Model, now: Features, state: np.ndarray, retrieved: Tensor | None, context: Context | None
     ) -> np.ndarray:
-        """The expert's chunk, from the re-aimed chunks and their segments, or with no `context` from noise."""
-        motion, settings = model.motion, self.policy.config.policy
+        """The expert's chunk, from the `retrieved` one and its segments, or with no `context` from noise."""
+        motion, spec, settings = model.motion, model.spec, self.policy.config.policy
         own = torch.from_numpy((state - motion.state_mean) / motion.state_scale).float()[None]
-        chunk = self.buffer.caches.encoder.networks.flow(now, own, start, context, settings.fast)
-        chunk = torch.lerp(start, chunk, settings.refinement) if context else chunk
+        flow = self.buffer.caches.encoder.networks.flow
+        if retrieved is not None and model.starts_retrieved:
+            chunk = torch.lerp(retrieved, flow(now, own, retrieved, context, settings.fast), settings.refinement)
+        else:
+            chunk = flow(now, own, torch.randn(1, spec.window, spec.action_dim, generator=self._noise), context, False)
         return chunk[0].cpu().numpy() * motion.action_scale + motion.action_mean
 
 

@@ -69,7 +69,7 @@ class LocalPolicy:
         with _camera_warnings() as warnings:
             out = self._session.act(images, state, instruction, executed)
         self._last = time.monotonic(), task
-        motion = model.motion if (model := self.buffer.caches.encoder.checkpoint) else task.motion
+        motion = model.motion if (model := self.buffer.caches.encoder.model) else task.motion
         sources, max_step = [asdict(source) for source in out.sources], motion.action_step.tolist()
         return Reply(out.actions, out.chunk, sources, float(out.confidence), bool(out.done), max_step, warnings)
 

@@ -11,10 +11,10 @@ from lightning import Fabric
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ravla.checkpoint import read_tensors, write_tensors
 from ravla.errors import ConfigError
 from ravla.features import fast_math
 from ravla.progress import track
+from ravla.tensors import read_tensors, write_tensors
 from ravla.training.optimisers import new_optimisers
 
 Metrics = Mapping[str, Tensor]  # one of them is the "loss"

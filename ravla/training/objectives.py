@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from lightning import LightningModule
 from torch import Tensor
 
-from ravla.checkpoint import Checkpoint
 from ravla.expert.comparer import describe, offset_loss
-from ravla.expert.flow import adherence_loss, distance, field_error, sample_times
+from ravla.expert.flow import adherence_loss, distance, field_error, sample_times, sensitivity
 from ravla.expert.guidance import Match, compare, guide
 from ravla.features import Sight, join
+from ravla.model import Model
 from ravla.retrieval.retriever import alignment_loss
 from ravla.training.pairs import Item
 from ravla.training.targets import target
@@ -30,9 +30,10 @@ class Sampler:
     def __init__(self, items: Sequence[Item]) -> None:
         self.items = [item for item in items if item.partners]
         self._ends = np.cumsum([item.episode.segments for item in self.items])
+        self.segments = int(self._ends.max(initial=0))
 
     def segment(self, rng: np.random.Generator) -> Segment:
-        item = self.items[np.searchsorted(self._ends, rng.integers(self._ends[-1]), "right")]
+        item = self.items[np.searchsorted(self._ends, rng.integers(self.segments), "right")]
         return item, int(rng.integers(item.episode.segments))
 
 
@@ -51,7 +52,7 @@ def retrieve(rng: np.random.Generator, query: Segment, count: int, spread: float
 class Objective(LightningModule):
     part: str  # the network that this stage trains
 
-    def __init__(self, model: Checkpoint) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
         self.model, self.settings = model, getattr(model.config, self.part)
 
@@ -60,6 +61,13 @@ class Objective(LightningModule):
 
     def tensor(self, rows: Sequence[np.ndarray] | np.ndarray) -> Tensor:
         return torch.tensor(np.array(rows), dtype=torch.float32, device=self.model.background.device)
+
+    def present(self, queries: Sequence[Segment], sight: Sight) -> tuple[np.ndarray, Tensor, Tensor]:
+        """The queries' states, the expert's tokens of them, and the normalised chunks that it should predict."""
+        motion, states = self.model.motion, np.stack([item.state(i) for item, i in queries])
+        chunks = (np.stack([item.chunk(i) for item, i in queries]) - motion.action_mean) / motion.action_scale
+        tokens = self.model.expert.present(sight, self.tensor((states - motion.state_mean) / motion.state_scale))
+        return states, tokens, self.tensor(chunks)
 
 
 class RetrieverObjective(Objective):
@@ -133,17 +141,13 @@ class ExpertObjective(Objective):
     def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
         model, settings, motion = self.model, self.settings, self.model.motion
         queries = [sampler.segment(rng) for _ in range(settings.batch)]
-        states = np.stack([item.state(i) for item, i in queries])
-        chunk = self.tensor(
-            (np.stack([item.chunk(i) for item, i in queries]) - motion.action_mean) / motion.action_scale
-        )
         sight = self.see(queries)
-        present = model.expert.present(sight, self.tensor((states - motion.state_mean) / motion.state_scale))
+        states, present, chunk = self.present(queries, sight)
         noise, times = torch.randn_like(chunk), sample_times(len(chunk), chunk.device)
-        if not settings.context:
+        if settings.context == "none":
             return {"loss": field_error(model.expert.field(present, None), noise, chunk, times).mean()}
 
-        count = int(rng.integers(1, min(model.config.policy.k, 2) + 1))
+        count = int(rng.integers(1, 3))
         shown = [segment for query in queries for segment in retrieve(rng, query, count, spread=0.4)]
         shown_sight = self.see(shown)
         rows = torch.arange(len(queries)).repeat_interleave(count)
@@ -152,19 +156,23 @@ class ExpertObjective(Objective):
         segments = model.expert.segments(context)
 
         alone = torch.rand(len(chunk), device=chunk.device) < settings.context_dropout
-        noisy = torch.where(alone[:, None, None], noise, start + settings.start_noise * noise)
+        noisy = start + settings.start_noise * noise if model.starts_retrieved else noise
+        noisy = torch.where(alone[:, None, None], noise, noisy)
         visible = self._visible(present, segments, alone)
         # Both branches share the start, the noise and the times, so only the context can tell them apart.
-        relevant = field_error(model.expert.field(present, segments, visible), noisy, chunk, times)
-        irrelevant = field_error(model.expert.field(present, segments.roll(1, 0), visible), noisy, chunk, times)
+        field, other = (model.expert.field(present, given, visible) for given in (segments, segments.roll(1, 0)))
+        relevant, irrelevant = field_error(field, noisy, chunk, times), field_error(other, noisy, chunk, times)
         adherence = adherence_loss(relevant[~alone], irrelevant[~alone], settings.margin).nan_to_num()
         first = (times == 0) & ~alone
-        return {
+        metrics = {
             "loss": relevant.mean() + settings.adherence * adherence,
             "adherence": adherence.detach(),
             "first_step_error": relevant[first].detach().mean(),
             "start_error": distance(noisy, chunk)[first].mean(),
         }
+        if not self.training:
+            metrics["sensitivity"] = sensitivity(field, other, noisy, settings.flow_steps)[~alone].mean()
+        return metrics
 
     def _visible(self, present: Tensor, segments: Tensor, alone: Tensor) -> Tensor:
         own, frame = present.shape[1], present.shape[1] - 1

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ravla.backbones.paligemma import Pi0Backbone
-from ravla.checkpoint import Checkpoint
 from ravla.expert.flow import adherence_loss, field_error, sample_times
 from ravla.expert.guidance import compare
 from ravla.expert.motion import chunk_at
+from ravla.model import Model
 from ravla.pi0.prefix import Prefix
 from ravla.policy.pi0 import Pi0
 from ravla.training.objectives import Objective, Sampler, Segment, retrieve
@@ -21,7 +21,7 @@ RAMP = 0.1  # over this share of the steps, the flow's start moves from π0's no
 class Pi0Objective(Objective):
     part = "expert"
 
-    def __init__(self, model: Checkpoint, backbone: Pi0Backbone) -> None:
+    def __init__(self, model: Model, backbone: Pi0Backbone) -> None:
         super().__init__(model)
         assert model.pi0 is not None
         self.pi0 = Pi0(model.pi0, backbone, model.spec)

@@ -67,4 +67,4 @@ def test_training_keeps_the_processes_weights_equal(indexed, tmp_path):
     assert ended.returncode == 0, ended.stderr
     first, second = ((tmp_path / f"rank{rank}").read_text().splitlines() for rank in (0, 1))
     assert first == second and len(set(first)) == 3 and first[0].startswith("2 ")
-    assert Checkpoint.load(tmp_path / "model").spec.name == "toy"
+    assert list(Checkpoint.load(tmp_path / "model").models) == ["toy"]

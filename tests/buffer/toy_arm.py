@@ -11,6 +11,7 @@ from ravla.buffer.store import Store
 from ravla.checkpoint import Checkpoint
 from ravla.config import BackboneConfig, Config
 from ravla.expert.motion import Motion
+from ravla.model import Model
 
 ROOT = Path(__file__).resolve().parents[2]
 BACKBONE = "examples.patch_backbone:make"
@@ -36,7 +37,7 @@ def save_checkpoint(folder: Path, buffer: Buffer, seed: int = 0) -> Path:
     """Random weights with the statistics of the buffer's episodes."""
     torch.manual_seed(seed)
     config, motion = Config(backbone=buffer.caches.encoder.resolved), Motion.fit(buffer.episodes, buffer.spec)
-    Checkpoint(config, buffer.spec, buffer.caches.shape, motion).save(folder)
+    Checkpoint([Model(config, buffer.spec, buffer.caches.shape, motion)]).save(folder)
     return folder
 
 

@@ -1,11 +1,10 @@
-from collections import Counter
 from contextlib import closing
 
 import libero_data
 import libero_paper
 import numpy as np
 import pytest
-from libero_script import Script, Style
+from libero_script import Style
 from libero_tasks import BOWL, UNSEEN, VALIDATION, kind, training_jobs
 
 from ravla.buffer.store import Store
@@ -46,31 +45,18 @@ def test_the_script_carries_the_bowl_by_its_rim_to_the_labelled_goal(task):
     assert 0.035 < np.linalg.norm((episode.states[4 * highest, :3] - thing[highest])[:2]) < 0.06
 
 
-def test_a_relabelled_chunk_is_what_the_script_goes_on_to_do(task):
-    task.reset(1)
-    script = Script(task, STYLE)
-    for _ in range(3):  # through the approach and into the grasp
-        before, chunk = task.data.qpos.copy(), script.chunk(16)
-        assert np.array_equal(task.data.qpos, before)
-        for row in chunk:
-            action = script.action()
-            assert np.abs(action - row)[:6].max() < 0.1
-            task.step(action)
-
-
-def test_rollouts_are_stored_with_the_labels_that_training_reads_and_only_once(task, tmp_path, monkeypatch):
-    calls = []
-
-    def episodes(*arguments):
-        calls.append(arguments)
-        yield libero_data.rollout(task, STYLE, 2, 16, astray=True)
-
-    monkeypatch.setattr(libero_data, "variant_episodes", episodes)
-    first, again = (libero_data.add_variant(tmp_path / "buffer", 0) for _ in range(2))
-    assert first == again >= Counter(episodes=1, segments=4) and len(calls) == 1
-    [episode] = Store(tmp_path / "buffer").episodes
-    item = Item(episode, None)
-    assert item.located and not episode.retrievable and not np.allclose(item.chunk(0), episode.actions)
+def test_a_rollouts_labels_say_where_things_are_drawn(task, monkeypatch):
+    true, still = libero_data._shifts, lambda task, rng, size: true(task, rng, 0)
+    drawn = libero_data.rollout(task, STYLE, 2, 16, astray=True)
+    pictures = [drawn.images["wrist"][0]]
+    monkeypatch.setattr(libero_data, "_shifts", still)
+    plain = libero_data.rollout(task, STYLE, 2, 16, astray=True)
+    assert np.array_equal(plain.states, drawn.states) and not np.array_equal(plain.images["wrist"][0], pictures[0])
+    shifts = drawn.labels["object"] - plain.labels["object"]
+    assert 0.003 < np.abs(shifts).max() < 0.12 and not np.allclose(shifts[0], shifts[1])
+    (store := Store(None)).add(drawn)
+    item = Item(store.episodes[0], None)
+    assert item.located and not drawn.retrievable and not np.allclose(item.chunk(0), drawn.actions)
 
 
 def test_the_papers_protocol_runs_at_a_tiny_size(stove, write_demonstrations, tmp_path):

@@ -2,11 +2,12 @@ import shutil
 
 import pytest
 
-from ravla import Policy, checkpoint
-from ravla.checkpoint import BUNDLED, WEIGHTS, Checkpoint, read_tensors, write_tensors
+from ravla import Policy
+from ravla.checkpoint import BUNDLED, WEIGHTS, Checkpoint
 from ravla.config import load_config
 from ravla.errors import CheckpointError, ConfigError
 from ravla.files import preset_names
+from ravla.tensors import FORMAT_VERSION, read_tensors, write_tensors
 
 
 @pytest.fixture
@@ -17,7 +18,7 @@ def weights(dots_checkpoint, tmp_path):
 
 def test_the_bundled_checkpoint_is_small_and_whole():
     assert (BUNDLED / WEIGHTS).stat().st_size <= 16_000_000
-    assert Checkpoint.load().spec.name == "metaworld"
+    assert list(Checkpoint.load().models) == ["metaworld", "libero"]
 
 
 @pytest.mark.parametrize("place", [0, 20, 0.5, -1])
@@ -36,7 +37,7 @@ def test_a_cut_file_is_noticed(weights, size):
         Checkpoint.load(weights.parent)
 
 
-@pytest.mark.parametrize("name", ["motion.state_scale", "expert.out.weight"])
+@pytest.mark.parametrize("name", ["robots.0.motion.state_scale", "expert.out.weight"])
 def test_a_missing_statistic_or_weight_fails_the_load(weights, name):
     tensors, header = read_tensors(weights)
     del tensors[name]
@@ -47,7 +48,7 @@ def test_a_missing_statistic_or_weight_fails_the_load(weights, name):
 
 def test_a_later_format_asks_for_an_upgrade(weights):
     tensors, header = read_tensors(weights)
-    write_tensors(weights, tensors, header | {"version": checkpoint.FORMAT_VERSION + 1})
+    write_tensors(weights, tensors, header | {"version": FORMAT_VERSION + 1})
     with pytest.raises(CheckpointError, match="Upgrade"):
         Checkpoint.load(weights.parent)
 

@@ -33,7 +33,7 @@ def test_an_output_is_whole_and_repeats_after_a_reset(taught, method):
     out = policy.act(**first_look())
     assert out.chunk.shape == (4, 2) and np.array_equal(out.actions, out.chunk[:2])
     assert 0 <= out.confidence <= 1 and not out.done
-    assert len(out.sources) == {"ravla": 3, "vanilla": 0}.get(method, 1)
+    assert len(out.sources) == (method != "vanilla")
     assert {source.episode for source in out.sources} <= {episode.id for episode in policy.buffer.episodes}
     policy.reset()
     assert np.array_equal(policy.act(**first_look()).chunk, out.chunk)
@@ -41,10 +41,10 @@ def test_an_output_is_whole_and_repeats_after_a_reset(taught, method):
 
 def test_teaching_and_acting_change_no_weight(taught):
     policy = taught()
-    before = {name: tensor.clone() for name, tensor in policy.buffer.checkpoint.state_dict().items()}
+    before = {name: tensor.clone() for name, tensor in policy.buffer.checkpoint.weights().items()}
     policy.teach(dots.record(2, seed=600))
     policy.act(**first_look())
-    assert all(torch.equal(tensor, before[name]) for name, tensor in policy.buffer.checkpoint.state_dict().items())
+    assert all(torch.equal(tensor, before[name]) for name, tensor in policy.buffer.checkpoint.weights().items())
 
 
 @pytest.mark.parametrize("method", ["ravla", "replay", "track"])
@@ -163,7 +163,7 @@ def test_the_fitted_gain_undoes_the_robots_own():
 
 def test_a_lost_object_sends_it_back_a_limited_number_of_times(taught):
     policy, env = taught(episodes=dots.record(1, seed=500), overrides=["policy.retries=1"]), dots.Dots()
-    policy.buffer.checkpoint.comparer.register_forward_hook(
+    policy.buffer.caches.encoder.model.comparer.register_forward_hook(
         lambda module, inputs, found: found._replace(slipped=found.slipped * 0 + 9)
     )
     env.reset(seed=500)
@@ -184,4 +184,11 @@ def test_a_demonstration_removed_by_another_writer_fails_no_call(taught, tmp_pat
     removed = policy.act(**first_look()).sources[0].episode
     Store(tmp_path / "buffer").remove([removed])
     sources = policy.act(**first_look()).sources
-    assert len(sources) == 2 and removed not in {source.episode for source in sources}
+    assert len(sources) == 1 and sources[0].episode != removed
+
+
+def test_the_demonstration_whose_scene_is_nearest_is_followed(taught):
+    shown = dots.record(3, seed=500)
+    policy = taught(episodes=shown)
+    for seed, episode in zip(range(500, 503), policy.buffer.episodes, strict=True):
+        assert [source.episode for source in policy.session().act(**first_look(seed)).sources] == [episode.id]

@@ -19,7 +19,8 @@ from ravla.sim import make_simulator
 from ravla.training import loop, objectives
 from ravla.training.objectives import ExpertObjective, Sampler, retrieve
 from ravla.training.pairs import PARTNERS, Item, pair_up
-from ravla.training.run import split, train
+from ravla.training.robots import split
+from ravla.training.run import train
 from ravla.training.targets import target
 
 
@@ -91,7 +92,8 @@ def test_the_irrelevant_branch_differs_in_its_context_only(dots_checkpoint, monk
     calls, real = [], objectives.field_error
     monkeypatch.setattr(objectives, "field_error", lambda *arguments: calls.append(arguments) or real(*arguments))
     monkeypatch.setattr("ravla.features.fast_dtype", lambda device: torch.float32)
-    ExpertObjective(Checkpoint.load(dots_checkpoint))(Sampler(paired(dots.record(4))), np.random.default_rng(0))
+    model = Checkpoint.load(dots_checkpoint).models[dots.SPEC.name]
+    ExpertObjective(model)(Sampler(paired(dots.record(4))), np.random.default_rng(0))
     (relevant, *ours), (irrelevant, *theirs) = calls
     assert all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))
     assert not torch.equal(relevant(ours[0], ours[2]), irrelevant(ours[0], ours[2]))
@@ -112,7 +114,7 @@ def test_a_resumed_run_equals_an_unbroken_one(dots_buffer, tmp_path, monkeypatch
         train([dots_buffer], tmp_path / "broken", dots.small(15))
     assert (tmp_path / "broken/resume-retriever.safetensors").exists() and not (tmp_path / "broken" / WEIGHTS).exists()
     train([dots_buffer], tmp_path / "broken", dots.small(15))
-    whole, resumed = (Checkpoint.load(tmp_path / name).state_dict() for name in ("whole", "broken"))
+    whole, resumed = (Checkpoint.load(tmp_path / name).weights() for name in ("whole", "broken"))
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
 
 
@@ -149,11 +151,11 @@ def test_single_episodes_are_reported(tmp_path, caplog):
 
 
 def test_a_model_trained_without_context_is_vanilla(dots_buffer, tmp_path):
-    train([dots_buffer], tmp_path, dots.small(2, "expert.context=false"))
+    train([dots_buffer], tmp_path, dots.small(2, "expert.context=none"))
     policy = Policy.load(tmp_path, dots_buffer, backbone="dots:backbone")
     seen = dots.Dots().reset(seed=0)[0]
     assert policy.method == "vanilla" and policy.act(**seen).sources == []
-    with pytest.raises(ConfigError, match="without context"):
+    with pytest.raises(ConfigError, match="methods are vanilla, and not"):
         Policy.load(tmp_path, dots_buffer, method="ravla", backbone="dots:backbone")
 
 
@@ -163,4 +165,5 @@ def test_further_training_keeps_the_statistics(dots_checkpoint, tmp_path):
         store.add(episode)
     before = Checkpoint.load(dots_checkpoint)
     after = train([store.path], tmp_path / "out", dots.small(1, f"train.init={dots_checkpoint}"))
-    assert np.array_equal(after.motion.state_scale, before.motion.state_scale) and after.trained_on > before.trained_on
+    assert np.array_equal(*(c.models[dots.SPEC.name].motion.state_scale for c in (after, before)))
+    assert after.trained_on > before.trained_on

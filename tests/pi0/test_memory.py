@@ -10,12 +10,18 @@ from small import assert_same, look, stock_chunk
 from transformers import PaliGemmaForConditionalGeneration
 
 from ravla.backbones import load_backbone
-from ravla.checkpoint import WEIGHTS, Checkpoint, read_tensors, write_tensors
+from ravla.checkpoint import WEIGHTS, Checkpoint
 from ravla.config import BackboneConfig, load_config
 from ravla.errors import CheckpointError, ConfigError
 from ravla.pi0.prefix import Prefix
+from ravla.tensors import read_tensors, write_tensors
 from ravla.training import loop
 from ravla.training.run import train
+
+
+def memory_of(folder):
+    (model,) = Checkpoint.load(folder).models.values()
+    return model.pi0.memory
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +65,7 @@ def test_training_brings_the_chunk_nearer_to_what_was_shown(taught, load, stock)
 
 
 def test_each_layer_sees_one_segment_and_the_last_the_best(taught):
-    memory, segments = Checkpoint.load(taught).pi0.memory, torch.randn(1, 3, 5, 16)
+    memory, segments = memory_of(taught), torch.randn(1, 3, 5, 16)
     before = memory.remember(segments)
     for rank in range(3):
         changed = segments.index_fill(1, torch.tensor(rank), 0)
@@ -81,7 +87,7 @@ def test_a_batch_with_padded_words_and_hidden_context_equals_its_samples(taught,
 
 
 def test_the_adherence_loss_reaches_the_memory(trained):
-    weights = [Checkpoint.load(trained(4, f"expert.adherence={weight}")).pi0.memory for weight in (0, 0, 10)]
+    weights = [memory_of(trained(4, f"expert.adherence={weight}")) for weight in (0, 0, 10)]
     plain, again, adhering = (memory.layers[0].out.weight for memory in weights)
     assert torch.equal(plain, again) and not torch.equal(plain, adhering)
 
@@ -109,7 +115,7 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, tmp_path, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "schedule", killed)
         trained(6, *settings, folder=tmp_path)
-    resumed, whole = (Checkpoint.load(trained(6, *settings, folder=f)).state_dict() for f in (tmp_path, None))
+    resumed, whole = (Checkpoint.load(trained(6, *settings, folder=f)).weights() for f in (tmp_path, None))
     assert all(torch.equal(resumed[name], whole[name]) for name in whole)
 
 
@@ -119,12 +125,12 @@ def test_a_pi0_without_statistics_trains_only_when_told_to_fit_them(trained, loa
         trained(1, f"backbone.source={base}", folder=tmp_path / "refused")
     assert not (tmp_path / "refused").exists()
     policy = load(trained(1, f"backbone.source={base}", "pi0.statistics=buffer"))
-    assert policy.pi0.statistics.action_scale == policy.buffer.checkpoint.motion.action_scale.tolist()
+    assert policy.pi0.statistics.action_scale == policy.buffer.caches.encoder.model.motion.action_scale.tolist()
     assert np.isfinite(policy.act(*look()).chunk).all()
 
 
 def test_a_pi0_trained_without_context_acts_alone_or_primed(trained, load):
-    folder = trained(2, "expert.context=false")
+    folder = trained(2, "expert.context=none")
     assert load(folder).method == "vanilla" and load(folder, "primed").act(*look()).sources
 
 
@@ -170,4 +176,4 @@ def test_paligemma_is_a_backbone_for_ravlas_own_expert(arm_buffer, layouts, load
         train([arm_buffer], tmp_path, load_config("paligemma", settings))
     train([arm_buffer], tmp_path, load_config("paligemma", [*settings, "backbone.resolution=32"]))
     policy = load(tmp_path)
-    assert policy.method == "ravla" and policy.pi0 is None and len(policy.act(*look()).sources) == 3
+    assert policy.method == "ravla" and policy.pi0 is None and len(policy.act(*look()).sources) == 1

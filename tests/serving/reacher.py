@@ -14,6 +14,7 @@ from ravla.checkpoint import Checkpoint
 from ravla.config import BackboneConfig, Config
 from ravla.expert.motion import Motion
 from ravla.features import Shape
+from ravla.model import Model
 
 SIZE, STEPS = 32, 30
 SPEC = RobotSpec("reacher", ("scene", "wrist"), 50, 2, 2, "absolute", image_size=SIZE)
@@ -83,7 +84,7 @@ def untrained(spec=SPEC):
     shape = Shape.of(Pixels(BACKBONE, CPU).encode(frames, ""))
     motion = Motion.fit([demonstration(goal, spec=spec) for goal in (LEFT, RIGHT)], spec)
     torch.manual_seed(0)
-    return Checkpoint(Config(backbone=BACKBONE), spec, shape, motion).eval().requires_grad_(False)
+    return Checkpoint([Model(Config(backbone=BACKBONE), spec, shape, motion).eval().requires_grad_(False)])
 
 
 def taught(path=None, spec=SPEC, goals=(LEFT,), checkpoint=None):

@@ -29,7 +29,7 @@ def scenes(count, seed=0):
 
 @pytest.fixture(scope="module")
 def networks():
-    return Networks(Checkpoint.load())
+    return Networks(Checkpoint.load().models["metaworld"])
 
 
 @pytest.fixture(scope="module")

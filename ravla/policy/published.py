@@ -1,0 +1,36 @@
+"""RA-VLA as its paper has it, and the paper's baselines. They retrieve anew at each look, and re-aim nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ravla.backbones import Backbone
+from ravla.buffer.stored import StoredEpisode
+from ravla.expert.guidance import Match, guide
+from ravla.expert.network import Context
+from ravla.features import Features, Sight, join
+from ravla.model import Model
+
+Segment = tuple[StoredEpisode, int]
+BLEND = 0.2  # RICL's λ, at the value that the paper found best
+
+
+def context_of(shown: Sequence[Segment], then: Sight, states: np.ndarray, model: Model) -> Context:
+    """The segments as they were demonstrated, K in a row for each of the `states`."""
+    still = np.zeros(len(model.spec.positions), np.float32)
+    matches = [Match(episode, segment * model.spec.stride, still) for episode, segment in shown]
+    return guide(matches, then, states, model.motion, model.spec)[1]
+
+
+def prompted(backbone: Backbone, shown: Sequence[Segment], frames: np.ndarray, words: str) -> tuple[Features, Features]:
+    """The features of the present `frames` and of the segments, from one prompt in which the best segment is last."""
+    pictures = [next(episode.frames(segment, segment + 1)) for episode, segment in reversed(shown)]
+    patches, text = backbone.encode(np.concatenate([*pictures, frames])[None], words)
+    now, *then = (Features(part, text) for part in reversed(patches.split(len(frames), 1)))
+    return now, join(then)
+
+
+def blended(chunk: np.ndarray, nearest: np.ndarray, similarity: float) -> np.ndarray:
+    """RICL's output: the nearer the nearest segment's unit key, the more of its actions."""
+    share = np.exp(-BLEND * np.sqrt(max(2 - 2 * similarity, 0)))
+    return share * nearest + (1 - share) * chunk

@@ -1,0 +1,68 @@
+"""The expert's stage as the RA-VLA paper has it, for its own method and for the baselines that use the prompt."""
+
+from functools import cache, lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ravla.expert.flow import Field, adherence_loss, sensitivity
+from ravla.features import Features, join
+from ravla.model import Model
+from ravla.policy.published import context_of, prompted
+from ravla.training.objectives import Objective, Sampler, Segment
+from ravla.training.pairs import Item
+
+KEPT_PROMPTS = 50_000  # whose features stay in memory; with SmolVLM2 and one segment that is 2 GB
+
+
+class PublishedObjective(Objective):
+    part = "expert"
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._keys, self._prompt = cache(self._make_keys), lru_cache(KEPT_PROMPTS)(self._make_prompt)
+
+    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+        model, settings = self.model, self.settings
+        queries = [sampler.segment(rng) for _ in range(settings.batch)]
+        shown = [segment for query in queries for segment in self._nearest(query)]
+        if settings.context == "prompt":
+            now, then = (model.see(join(list(parts))) for parts in zip(*map(self._prompt, queries), strict=True))
+        else:
+            now, then = self.see(queries), self.see(shown)
+        states, present, chunk = self.present(queries, now)
+        context = context_of([(item.episode, j) for item, j in shown], then, states, model)
+        start = context.chunk.mean(1) if model.starts_retrieved else torch.randn_like(chunk)
+        segments, times = model.expert.segments(context), torch.rand(len(chunk), device=chunk.device)
+
+        def error(field: Field) -> Tensor:
+            velocity = field(torch.lerp(start, chunk, times[:, None, None]), times)
+            return (velocity - (chunk - start)).square().mean((1, 2))
+
+        relevant = error(field := model.expert.field(present, segments))
+        if settings.context == "prompt":
+            return {"loss": relevant.mean()}
+        other = model.expert.field(present, segments.roll(1, 0))
+        adherence = adherence_loss(relevant, error(other), settings.margin)
+        metrics = {"loss": relevant.mean() + settings.adherence * adherence, "adherence": adherence.detach()}
+        if not self.training:
+            metrics["sensitivity"] = sensitivity(field, other, start, settings.flow_steps).mean()
+        return metrics
+
+    def _make_keys(self, item: Item) -> Tensor:
+        return self.model.keys(item.caches.features(item.episode, 0, item.episode.segments))
+
+    def _nearest(self, query: Segment) -> list[Segment]:
+        """What the trained retriever finds among the query's few partners."""
+        item, segment = query
+        candidates = [(partner, j) for partner in item.partners for j in range(partner.episode.segments)]
+        similarities = torch.cat([self._keys(partner) for partner in item.partners]) @ self._keys(item)[segment]
+        order = similarities.argsort(descending=True).tolist()
+        return [candidates[row] for row in np.resize(order, self.model.config.policy.k)]
+
+    def _make_prompt(self, query: Segment) -> tuple[Features, Features]:
+        (item, segment), shown = query, [(partner.episode, j) for partner, j in self._nearest(query)]
+        frames = next(item.episode.frames(segment, segment + 1))
+        now, then = prompted(item.caches.encoder.backbone, shown, frames, item.episode.instruction)
+        return now.to(torch.device("cpu")), then.to(torch.device("cpu"))

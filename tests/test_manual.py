@@ -1,0 +1,104 @@
+"""The manual's links and commands are checked, and its quick examples are run as they are written."""
+
+import re
+import shlex
+from dataclasses import fields, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import typer
+
+import ravla
+from ravla.cli import app, main
+from ravla.config import Config
+from ravla.data import write_lerobot
+from ravla.serving import Server
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FRAMES = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
+STATES = np.linspace([0, 0.6, 0.2, 1], [0.05, 0.65, 0.15, 1], 8)
+ACTIONS = np.tile([0.7, 0.7, -0.7, -1], (8, 1))
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    lines = (shlex.split(line, comments=True) for line in block.splitlines() if line.startswith("ravla "))
+    return [words[1:] for words in lines]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], file
+
+
+def test_commands_have_the_options_that_the_manual_gives_them():
+    found = [words for page in PAGES for block in blocks(page, "sh") for words in commands(block)]
+    assert len(found) > 20
+    for words in found:
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {option for parameter in command.params for option in (*parameter.opts, *parameter.secondary_opts)}
+        assert {word.split("=")[0] for word in words if word.startswith("-")} <= known, command.name
+
+
+def test_every_setting_is_in_the_manual():
+    manual, config = "".join(page.read_text("utf-8") for page in PAGES), Config()
+    names = [f".{setting.name}" for part in fields(config) for setting in fields(getattr(config, part.name))]
+    assert [name for name in names if not re.search(rf"`\w*{re.escape(name)}\b", manual)] == []
+
+
+@pytest.fixture
+def names(tmp_path, monkeypatch):
+    """A folder with the recordings that the examples name, and the variables that they leave to the reader."""
+    monkeypatch.chdir(tmp_path)
+    cameras = dict.fromkeys(("scene", "wrist", "cam_high"), FRAMES)
+    episode = ravla.Episode(cameras, STATES, ACTIONS, "open the drawer", 80, "metaworld")
+    write_lerobot([episode], Path("recordings"))
+    write_lerobot([replace(episode, instruction="lock the door")], Path("demos/door-lock"))
+    seen = {"rgb": FRAMES[0], "images": dict.fromkeys(cameras, FRAMES[0]), "state": STATES[0], "action": ACTIONS[0]}
+    return seen | {"ravla": ravla, "frames": FRAMES, "states": STATES, "actions": ACTIONS, "episodes": [episode]}
+
+
+def run(words):
+    with pytest.raises(SystemExit) as ended:
+        main(words)
+    assert not ended.value.code, words
+
+
+def test_the_readme_and_the_reference_teach_and_act(names):
+    sent = []
+    for page in ("README.md", "docs/reference.md"):
+        for block in blocks(page, "python"):
+            exec(block, names := names | {"robot": SimpleNamespace(run=sent.append)})
+    assert sent[0].shape == names["out"].actions.shape == (4, 4) and len(names["episode"]) == 8
+
+
+def test_the_guides_to_data_and_buffers(names):
+    exec(blocks("docs/data.md", "python")[0], names)
+    assert names["episode"].instruction == "fold the towel" and Path("converted/meta/info.json").is_file()
+    for words in commands(blocks("docs/buffers.md", "sh")[0]):
+        run(words)
+    exec(blocks("docs/buffers.md", "python")[0], names)
+    assert Path("kitchen.html").is_file() and len(names["ids"]) == 1 and not names["buffer"].episodes
+
+
+def test_the_guide_to_serving(names):
+    run(["index", "recordings", "-o", "buffers/kitchen"])
+    client, recorder, *_ = blocks("docs/serving.md", "python")
+    with Server(ravla.Policy.load(buffer="buffers/kitchen"), port=0) as server:
+        exec(client.replace("8000", server.url.rpartition(":")[2]), names)
+    exec(recorder.replace("while teleoperating", "for state in states"), names)
+    assert names["reply"]["actions"].shape == (4, 4)
+    assert names["episode_id"] in [episode.id for episode in ravla.Buffer.open("buffers/kitchen").episodes]
