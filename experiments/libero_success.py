@@ -23,7 +23,7 @@ from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.processes import worker_pool
 from ravla.sim import replayed, suite_tasks
 
-DEMONSTRATIONS, TRIALS = 3, 20
+DEMONSTRATIONS = 3
 BUFFERS = RUNS / "buffers"
 
 
@@ -43,6 +43,7 @@ class Row:
     validation: bool = False
     moved: bool = False  # the object and its destination lie 5 to 10 cm from where they were demonstrated
     shared: bool = False  # all ten tasks in one buffer
+    trials: int = 10  # for each task
 
     def buffers(self, folder: Path) -> dict[str, str]:
         """By environment."""
@@ -65,20 +66,22 @@ ROWS = {
     for moved in (False, True)
     for method in ("ravla", "track", "replay")
 }
-ROWS["spatial/ten-tasks"] = Row(shared=True)
+ROWS |= {f"spatial/{method}": Row(method, trials=20) for method in ("ravla", "track")}
+ROWS["spatial/replay"] = Row("replay", trials=5)
+ROWS["spatial/ten-tasks"] = Row(shared=True, trials=3)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("rows", nargs="*", help=f"by default all of {', '.join(ROWS)}")
-    parser.add_argument("--trials", type=int, help=f"for each task, in place of {TRIALS}")
+    parser.add_argument("--trials", type=int, help="for each task, in place of the row's own")
     parser.add_argument("--checkpoint")
     asked = parser.parse_args()
     if unknown := set(asked.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)}; expected some of {', '.join(ROWS)}")
-    seeds = range(FIRST_SEED, FIRST_SEED + (asked.trials or TRIALS))
     for name in asked.rows or ROWS:
         row = ROWS[name]
+        seeds = range(FIRST_SEED, FIRST_SEED + (asked.trials or row.trials))
         with reporting(), worker_pool() as pool:
             buffers = row.buffers(asked.folder)
             setups = {env: Setup(env, buffer, asked.checkpoint, row.method) for env, buffer in buffers.items()}

@@ -3,8 +3,7 @@
 import sys
 from dataclasses import dataclass
 
-from bundled import PRETRAINING, make
-from common import RUNS, buffer_of, save, score
+from common import buffer_of, save, score
 
 from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.processes import worker_pool
@@ -22,20 +21,18 @@ class Row:
 
     def setup(self, task: str) -> Setup:
         buffer = buffer_of(TEST | VALIDATION if self.shared else [task], self.demonstration_seed)
-        checkpoint = str(RUNS / "vanilla") if self.method == "vanilla" else None
-        return Setup(f"metaworld/{task}", buffer, checkpoint, self.method)
+        return Setup(f"metaworld/{task}", buffer, method=self.method)
 
 
-ROWS = {f"validation/{method}": Row(VALIDATION, 20, method) for method in ("ravla", "replay", "track", "vanilla")}
-ROWS |= {f"test/{method}": Row(TEST, 50, method) for method in ("ravla", "replay", "track")}
+ROWS = {f"validation/{method}": Row(VALIDATION, 20, method) for method in ("ravla", "track")}
+ROWS |= {f"test/{method}": Row(TEST, 50, method) for method in ("ravla", "track")}
+ROWS["test/replay"] = Row(TEST, 20, "replay")
 ROWS["test/ten-tasks"] = Row(TEST, 10, shared=True)
 ROWS["test/other-demonstrations"] = Row(TEST, 20, demonstration_seed=300, first_seed=5000)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ROWS:
         row = ROWS[name]
-        if row.method == "vanilla":
-            make([PRETRAINING], RUNS / "vanilla", "pretraining", "expert.context=none")
         with worker_pool() as pool:
             seeds = range(row.first_seed, row.first_seed + row.trials)
             save("metaworld", name, score({task: row.setup(task) for task in row.tasks}, seeds, pool))

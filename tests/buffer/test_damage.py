@@ -95,7 +95,7 @@ def test_a_changed_header_is_refused_and_left_alone(ravla, recording, indexed, c
 @pytest.mark.parametrize("harm", HARMS)
 def test_a_damaged_checkpoint_is_named(ravla, indexed, tmp_path, harm):
     model = save_checkpoint(tmp_path / "model", open_buffer(indexed))
-    assert ravla("inspect", model, "--json").json["robot"]["name"] == "toy"
+    assert ravla("inspect", model, "--json").json["robots"][0]["name"] == "toy"
     HARMS[harm](model / "model.safetensors")
     result = ravla("inspect", model)
     assert result.status == 2 and "model.safetensors is damaged" in result.err

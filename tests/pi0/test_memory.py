@@ -148,7 +148,7 @@ def test_the_base_model_may_move_but_not_change(trained, load, layouts, tmp_path
 @pytest.mark.parametrize("name", ["expert.dit.layers.1.mlp.up_proj.weight", "expert.memory.trust", "statistics"])
 def test_a_trained_checkpoint_loads_whole_or_not_at_all(taught, tmp_path, name):
     tensors, header = read_tensors(taught / WEIGHTS)
-    del (tensors if name in tensors else header["pi0"])[name]
+    del (tensors if name in tensors else header["robots"][0]["pi0"])[name]
     write_tensors(tmp_path / WEIGHTS, tensors, header)
     with pytest.raises(CheckpointError, match=name):
         Checkpoint.load(tmp_path)

@@ -107,7 +107,8 @@ def test_a_demonstration_added_or_removed_mid_episode_takes_effect(serve, join, 
 def test_a_removal_that_the_buffer_has_not_yet_seen_fails_no_request(serve, join, tmp_path, monkeypatch):
     monkeypatch.setattr(buffer, "RECHECK_S", 600)
     client = join(serve(taught(tmp_path, goals=(LEFT, RIGHT), checkpoint=untrained())))
-    removed, kept = [source["episode"] for source in client.infer(request(Reacher()))["sources"]]
+    [removed] = [source["episode"] for source in client.infer(request(Reacher()))["sources"]]
+    [kept] = set(Store(tmp_path).ids()) - {removed}
     Store(tmp_path).remove([removed])
     assert [source["episode"] for source in client.infer(request(Reacher()))["sources"]] == [kept]
 
@@ -224,6 +225,6 @@ def test_a_server_with_nothing_taught_compiles_its_models_before_the_first_reque
     client = join(serve(policy))
     assert "no demonstration" in client.infer(request(Reacher())) and not policy.buffer.episodes
     monkeypatch.setitem(compiled.RECORDERS, "cpu", None)
-    for count, goal in enumerate((LEFT, RIGHT), 1):
+    for goal in (LEFT, RIGHT):
         policy.teach([demonstration(goal)])
-        assert len(client.infer(request(Reacher()))["sources"]) == count
+        assert len(client.infer(request(Reacher()))["sources"]) == 1

@@ -113,7 +113,7 @@ def test_the_tuned_resnet_gives_the_features_of_the_plain_one():
 
 
 def test_fast_compares_all_demonstrations_at_first_and_then_two_at_a_look_in_turn(networks, monkeypatch):
-    policy, motion = Policy.load(overrides=["policy.fast=true"]), networks.model.motion
+    policy, motion = Policy.load(overrides=["policy.fast=true", "policy.k=3"]), networks.model.motion
     states, actions = np.tile(motion.state_mean, (16, 1)), np.tile(motion.action_mean, (16, 1))
     shown = [dict(zip(("scene", "wrist"), scenes(16, seed).swapaxes(0, 1), strict=True)) for seed in range(3)]
     policy.teach([Episode(images, states, actions, TASK, 80, "metaworld") for images in shown])
