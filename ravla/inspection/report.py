@@ -177,7 +177,7 @@ def overview(report: Report) -> dict[str, str]:
         if name == "robot" and isinstance(value, dict):
             lines[name] = RobotSpec.from_dict(value).describe()
         elif name == "robots":
-            lines[name] = "\n".join(RobotSpec.from_dict(robot).describe() for robot in value)
+            lines |= {f"robot {n}": RobotSpec.from_dict(robot).describe() for n, robot in enumerate(value, 1)}
         elif name == "caches":
             sizes = (f"{cache} ({c['episodes']} episodes, {show_bytes(c['bytes'])})" for cache, c in value.items())
             lines[name] = ", ".join(sizes) or "none"
