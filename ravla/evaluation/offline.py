@@ -9,6 +9,7 @@ import numpy as np
 from ravla.buffer.buffer import Task
 from ravla.buffer.stored import StoredEpisode
 from ravla.buffer.tasks import words
+from ravla.config import CONTEXTS
 from ravla.errors import DataError
 from ravla.expert.motion import Motion
 from ravla.inspection.plots import action_charts, write_page
@@ -61,7 +62,8 @@ def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], mo
     spec, caches = episode.spec, next(iter(policies.values())).buffer.caches
     sessions = {method: policy.session() for method, policy in policies.items()}
     chunks: dict[str, list[np.ndarray]] = {method: [] for method in [*sessions, HOLD]}
-    for segment, frames in enumerate(episode.frames()):
+    reads_frames = any(policy.pi0 or method in CONTEXTS["prompt"] for method, policy in policies.items())
+    for segment, frames in enumerate(episode.frames() if reads_frames else [None] * episode.segments):
         step, features = segment * spec.stride, caches.features(episode, segment, segment + 1)
         for method, session in sessions.items():
             chunks[method].append(session.step(task, features, episode.states[step], frames=frames).chunk)

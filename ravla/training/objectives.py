@@ -21,6 +21,7 @@ Segment = tuple[Item, int]
 PAIRS_A_BATCH = 8  # for the retriever: few pairs of episodes, so that most negatives are other phases of a task
 STRANGERS = 8  # one comparer sample in this many sees another task
 AHEAD = 8  # and one sees a later part of its demonstration, as after a missed grasp
+MOST_SHOWN = 2  # segments that an expert is given in training, whatever K is in use
 SEEN_AT_RANDOM = 0.5  # how often the expert is denied the frames and the absolute state, which invite habits
 
 
@@ -147,7 +148,7 @@ class ExpertObjective(Objective):
         if settings.context == "none":
             return {"loss": field_error(model.expert.field(present, None), noise, chunk, times).mean()}
 
-        count = int(rng.integers(1, 3))
+        count = int(rng.integers(1, MOST_SHOWN + 1))
         shown = [segment for query in queries for segment in retrieve(rng, query, count, spread=0.4)]
         shown_sight = self.see(shown)
         rows = torch.arange(len(queries)).repeat_interleave(count)

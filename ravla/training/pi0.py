@@ -13,7 +13,7 @@ from ravla.expert.motion import chunk_at
 from ravla.model import Model
 from ravla.pi0.prefix import Prefix
 from ravla.policy.pi0 import Pi0
-from ravla.training.objectives import Objective, Sampler, Segment, retrieve
+from ravla.training.objectives import MOST_SHOWN, Objective, Sampler, Segment, retrieve
 
 RAMP = 0.1  # over this share of the steps, the flow's start moves from π0's noise to the retrieved chunks
 
@@ -41,7 +41,7 @@ class Pi0Objective(Objective):
 
         if memory.training:
             memory.trust.add_(1 / (RAMP * settings.steps)).clamp_(max=1)
-        count = int(rng.integers(1, min(self.model.config.policy.k, 2) + 1))
+        count = int(rng.integers(1, MOST_SHOWN + 1))
         shown = [segment for query in queries for segment in retrieve(rng, query, count, spread=0.4)]
         model, then, rows = self.model, self.see(shown), np.arange(len(queries)).repeat(count)
         with torch.no_grad():
