@@ -4,87 +4,116 @@ The trained rows share one small budget. The rows of `use` need no training, and
 """
 
 import sys
+from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bundled import PLAIN, make
+from bundled import PLAIN, Data, make
 from common import RUNS, buffer_of, recorded, save, score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from ravla import Episode, RobotSpec
 from ravla.buffer.store import Store
 from ravla.data import ReadOptions, open_dataset
 from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.processes import worker_pool
 from ravla.sim.metaworld_tasks import TEST
 
-SEEDS = range(FIRST_SEED, FIRST_SEED + 20)
+SEEDS, CHECKPOINTS = range(FIRST_SEED, FIRST_SEED + 20), RUNS / "comparisons"
 BUDGET = ("train.init=none", "train.validation=0.05", "retriever.steps=200", "comparer.steps=1000", "expert.steps=600")
-DEFAULT = ("policy.refinement=0.3",)
-# Each checkpoint's preset and settings.
+DAMPED = "policy.refinement=0.3"
+PAPER = ("expert.context=retrieved", "retriever.key=learned", "retriever.temperature=0.01")
+# To be affordable on a CPU, the VLM sees smaller frames, and half as many of them.
+VLM = ("backbone.name=smolvlm2", "backbone.resolution=128", "backbone.layer=12", "retriever.grid=2")
+VLM_ROBOT = replace(RobotSpec.load("metaworld"), stride=8)
+
+
+def halved(number: int) -> Iterator[Episode]:
+    for episode in PLAIN.source(number):
+        yield replace(episode, robot=VLM_ROBOT, labels={name: rows[::2] for name, rows in episode.labels.items()})
+
+
+def after(name: str) -> tuple[str, ...]:
+    """Take the retriever and the comparer from another checkpoint, where they came out as they would here."""
+    return f"train.init={CHECKPOINTS / name}", "retriever.steps=0", "comparer.steps=0"
+
+
 TRAINED = {
-    "default": ("default", *DEFAULT),
-    "paper": ("default", "expert.context=retrieved", "retriever.key=learned", "retriever.temperature=0.01"),
-    "vanilla": ("default", "expert.context=none"),
-    "no-adherence": ("default", *DEFAULT, "expert.adherence=0"),
-    "no-retriever": ("default", *DEFAULT, "retriever.key=pooled"),
-    "no-start": ("default", "expert.start=noise"),
-    "vlm": ("smolvlm2", *DEFAULT),
-    "vlm-prompt": ("smolvlm2", "expert.context=prompt"),
+    "no-expert": ("expert.steps=0",),
+    "default": (*after("no-expert"), DAMPED),
+    "no-adherence": (*after("no-expert"), DAMPED, "expert.adherence=0"),
+    "no-start": (*after("no-expert"), "expert.start=noise"),
+    "no-retriever": (*after("default"), DAMPED, "expert.steps=0", "retriever.key=pooled"),
+    "paper": PAPER,
+    "paper-no-adherence": (*PAPER, "expert.adherence=0"),
+    "vanilla": ("expert.context=none",),
+    "vlm": (*VLM, DAMPED),
+    "vlm-prompt": (*VLM, "expert.context=prompt"),
 }
+
+
+def trained(name: str) -> Path:
+    for other in TRAINED:
+        if after(other)[0] in TRAINED[name]:
+            trained(other)
+    data = Data("metaworld-halved", halved, PLAIN.numbers) if name.startswith("vlm") else PLAIN
+    make([data], CHECKPOINTS / name, "default", *BUDGET, *TRAINED[name])
+    return CHECKPOINTS / name
 
 
 @dataclass(frozen=True)
 class Row:
-    trained: str | None = None  # None is the bundled checkpoint
+    checkpoint: str | None = None  # one of TRAINED; None is the bundled one
     method: str | None = None
     overrides: tuple[str, ...] = ()
     demonstrations: int = 3
-    wrong: bool = False  # each task is taught with the demonstrations of another
-
-    def checkpoint(self) -> Path | None:
-        if self.trained is None:
-            return None
-        preset, *settings = TRAINED[self.trained]
-        make([PLAIN], folder := RUNS / "comparisons" / self.trained, preset, *BUDGET, *settings)
-        return folder
+    wrong: bool = False  # each task is taught with the demonstrations of the task two further on
 
     def buffer(self, task: str) -> str:
-        return mislabelled(task) if self.wrong else buffer_of([task], count=self.demonstrations)
+        if self.wrong:
+            tasks = list(TEST)
+            return altered(f"{task}-wrong", tasks[(tasks.index(task) + 2) % len(tasks)], instruction=TEST[task])
+        if self.checkpoint and self.checkpoint.startswith("vlm"):
+            return altered(f"{task}-halved", task, robot=VLM_ROBOT)
+        return buffer_of([task], count=self.demonstrations)
+
+    def run(self, pool: Executor) -> dict:
+        folder = str(trained(self.checkpoint)) if self.checkpoint else None
+        setups = {
+            task: Setup(f"metaworld/{task}", self.buffer(task), folder, self.method, self.overrides) for task in TEST
+        }
+        return score(setups, SEEDS, pool) | (sensitivity(folder) if folder and not self.method else {})
 
 
 ROWS = {f"methods/{name}": Row(name) for name in ("default", "paper", "vanilla")}
 ROWS |= {f"methods/{method}": Row("default", method) for method in ("replay", "track")}
-ROWS |= {f"parts/{name}": Row(name) for name in ("no-adherence", "no-retriever", "no-start")}
+ROWS |= {"methods/wrong-task": Row("default", wrong=True)}
+ROWS |= {f"parts/{name}": Row(name) for name in ("no-adherence", "no-retriever", "no-start", "paper-no-adherence")}
 ROWS |= {"vlm/ravla": Row("vlm")} | {f"vlm/{method}": Row("vlm-prompt", method) for method in ("raea", "ricl")}
-ROWS |= {"use/default": Row(), "use/wrong-task": Row(wrong=True)}
-ROWS |= {f"use/demonstrations={count}": Row(demonstrations=count) for count in (1, 10)}
-ROWS |= {f"use/k={k}": Row(overrides=(f"policy.k={k}",), demonstrations=max(k, 3)) for k in (2, 4)}
+ROWS |= {f"use/demonstrations={count}": Row(demonstrations=count) for count in (1, 3, 10)}
+ROWS |= {f"use/k={k}": Row(overrides=(f"policy.k={k}",), demonstrations=10) for k in (2, 4)}
 
 
-def mislabelled(task: str) -> str:
-    """A buffer that gives this task's instruction to the demonstrations of the task two further on."""
-    tasks, store = list(TEST), Store(RUNS / "buffers" / f"{task}-wrong")
+def altered(name: str, task: str, **changes: object) -> str:
+    """A buffer of a task's three demonstrations, with some of their fields replaced."""
+    store = Store(RUNS / "buffers" / name)
     if len(store.ids()) < 3:
-        for episode in open_dataset(recorded(tasks[(tasks.index(task) + 2) % len(tasks)]), ReadOptions()):
-            store.add(replace(episode, instruction=TEST[task]))
+        for episode in open_dataset(recorded(task), ReadOptions()):
+            store.add(replace(episode, **changes))
     return str(store.path)
 
 
-def sensitivity(checkpoint: Path) -> float | None:
-    """Contextual sensitivity on held-out episodes, as training logged it."""
-    events, name = EventAccumulator(str(checkpoint / "logs")).Reload(), "expert/validation/sensitivity"
-    return round(events.Scalars(name)[-1].value, 3) if name in events.Tags()["scalars"] else None
+def sensitivity(checkpoint: str) -> dict[str, float]:
+    """Contextual sensitivity on held-out episodes, if training logged it."""
+    events, name = EventAccumulator(f"{checkpoint}/logs").Reload(), "expert/validation/sensitivity"
+    return {"sensitivity": round(events.Scalars(name)[-1].value, 3)} if name in events.Tags()["scalars"] else {}
 
 
 if __name__ == "__main__":
     chosen = {asked: [name for name in ROWS if asked in (name, name.split("/")[0])] for asked in sys.argv[1:] or ROWS}
     if unknown := [asked for asked, names in chosen.items() if not names]:
         sys.exit(f"There is no table or row {unknown[0]}; expected some of {', '.join(ROWS)}.")
-    for name in (name for names in chosen.values() for name in names):
-        row = ROWS[name]
-        folder = row.checkpoint()
-        models = str(folder) if folder else None
-        setups = {t: Setup(f"metaworld/{t}", row.buffer(t), models, row.method, row.overrides) for t in TEST}
-        with worker_pool() as pool:
-            result = score(setups, SEEDS, pool)
-        save("comparisons", name, result | ({"sensitivity": sensitivity(folder)} if folder and not row.method else {}))
+    with worker_pool() as pool:
+        for name in (name for names in chosen.values() for name in names):
+            save("comparisons", name, ROWS[name].run(pool))

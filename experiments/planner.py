@@ -34,7 +34,8 @@ SMALL = {  # each is trained with the preset `small`
 
 
 def run(trials: Trials, name: str, trial: Any, count: int) -> list[dict[str, Any]]:
-    return resumed(name, trial, range(FIRST_SEED, FIRST_SEED + count), FOLDER / trials.planner.model.checksum[:12])
+    folder = FOLDER / "-".join(checksum[:12] for checksum in trials.weights.values())
+    return resumed(name, trial, range(FIRST_SEED, FIRST_SEED + count), folder)
 
 
 def plan_scores(trials: Trials, name: str, count: int, **options: Any) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def threads(number: int) -> Any:
 
 
 def chunk() -> dict[str, Any]:
-    """One look, by setting and by way in, beside its backbone. K is varied in a buffer of 8 demonstrations."""
+    """One look, by setting and by way in, beside its backbone. K above 1 has a buffer of 8 demonstrations."""
     seen, words = observations(live := episodes()[-1]), live.instruction
     vga = [
         ({name: np.asarray(Image.fromarray(f).resize((640, 640)))[80:-80] for name, f in i.items()}, s) for i, s in seen
@@ -74,7 +74,7 @@ def chunk() -> dict[str, Any]:
     three, eight = policy_with(3), policy_with(8)
     contestants = {"backbone": encoding(three.buffer.caches.encoder.backbone, seen, words)}
     for name, fast in (("default", False), ("fast", True)):
-        for suffix, base, k in (("", three, 3), ("_k1", eight, 1), ("_k8", eight, 8)):
+        for suffix, base, k in (("", three, 1), ("_k3", eight, 3), ("_k8", eight, 8)):
             config = replace(base.config, policy=replace(base.config.policy, k=k, fast=fast))
             contestants[name + suffix] = acting(Policy(base.buffer, config=config), seen, words)
     with server_process(buffer_of(3)) as (url, _), RemotePolicy(url) as client:
@@ -101,21 +101,23 @@ def vlm() -> dict[str, Any]:
     config, bundled, shown = load_config("smolvlm2"), Checkpoint.load().models["metaworld"], episodes()
     backbone, seen, words = load_backbone(config.backbone, CPU), observations(shown[-1])[:1], shown[-1].instruction
     frames = np.stack(list(seen[0][0].values()))[None]
-    model = Model(config, bundled.spec, Shape.of(backbone.encode(frames, words)), bundled.motion)
-    buffer = Buffer(Store(None), Checkpoint([model.eval().requires_grad_(False)]), config.backbone, CPU)
+    shape = Shape.of(backbone.encode(frames, words))
+
+    def untrained(context: str, method: str, k: int) -> Policy:
+        own = load_config("smolvlm2", [f"expert.context={context}", f"policy.k={k}"])
+        model = Model(own, bundled.spec, shape, bundled.motion).eval().requires_grad_(False)
+        return Policy(Buffer(store, Checkpoint([model]), own.backbone, CPU), method)
+
+    store = Store(None)
     for episode in shown[:8]:
         images = {name: [frames[step] for step in range(8)] for name, frames in episode.images.items()}
-        buffer.add(replace(episode, images=images, states=episode.states[:8], actions=episode.actions[:8]))
-    contestants = {
-        f"k{k}": acting(Policy(buffer, config=replace(config, policy=replace(config.policy, k=k))), seen, words)
-        for k in (1, 4, 8)
-    }
-    # The frames and instructions of four segments in the prompt, with none of their numbers and no expert.
-    contestants["prompt_k4"] = partial(backbone.encode, np.tile(frames, (1, 5, 1, 1, 1)), " ".join([words] * 5))
+        store.add(replace(episode, images=images, states=episode.states[:8], actions=episode.actions[:8]))
+    contestants = {f"k{k}": acting(untrained("aimed", "ravla", k), seen, words) for k in (1, 4, 8)}
+    contestants |= {f"raea_k{k}": acting(untrained("prompt", "raea", k), seen, words) for k in (1, 4)}
     pixels, ids = 2 * backbone.pixels(frames) - 1, backbone.tokenizer(words).input_ids
     for dtype in {torch.float32, fast_dtype(CPU)}:
         plain = smolvlm.SOURCE.model(CPU, dtype)
-        places = [plain.config.image_token_id] * 2 * model.shape.patches
+        places = [plain.config.image_token_id] * 2 * shape.patches
         contestants[f"plain_{dtype}"] = partial(plain, torch.tensor([ids + places]), pixel_values=pixels.to(dtype))
     return race(contestants, rounds=4, turn_s=0.5)
 

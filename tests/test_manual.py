@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,10 +15,14 @@ import ravla
 from ravla.cli import app, main
 from ravla.config import Config
 from ravla.data import write_lerobot
+from ravla.motion.settings import MotionConfig
+from ravla.planner.config import PlannerConfig
 from ravla.serving import Server
+from ravla.sim import make_simulator
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "".join(page.read_text("utf-8") for page in PAGES)
 FRAMES = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
 STATES = np.linspace([0, 0.6, 0.2, 1], [0.05, 0.65, 0.15, 1], 8)
 ACTIONS = np.tile([0.7, 0.7, -0.7, -1], (8, 1))
@@ -53,10 +58,19 @@ def test_commands_have_the_options_that_the_manual_gives_them():
         assert {word.split("=")[0] for word in words if word.startswith("-")} <= known, command.name
 
 
-def test_every_setting_is_in_the_manual():
-    manual, config = "".join(page.read_text("utf-8") for page in PAGES), Config()
+def options(command):
+    own = {parameter.opts[0] for parameter in command.params if parameter.opts[0].startswith("-")}
+    return own.union(*map(options, getattr(command, "commands", {}).values()))
+
+
+def test_every_option_is_in_the_manual():
+    assert [name for name in options(typer.main.get_command(app)) if not re.search(rf"[`\s\[]{name}\b", MANUAL)] == []
+
+
+@pytest.mark.parametrize("config", [Config(), PlannerConfig(), MotionConfig()], ids=["policy", "planner", "motion"])
+def test_every_setting_is_in_the_manual(config):
     names = [f".{setting.name}" for part in fields(config) for setting in fields(getattr(config, part.name))]
-    assert [name for name in names if not re.search(rf"`\w*{re.escape(name)}\b", manual)] == []
+    assert [name for name in names if not re.search(rf"`\w*{re.escape(name)}\b", MANUAL)] == []
 
 
 @pytest.fixture
@@ -102,3 +116,29 @@ def test_the_guide_to_serving(names):
     exec(recorder.replace("while teleoperating", "for state in states"), names)
     assert names["reply"]["actions"].shape == (4, 4)
     assert names["episode_id"] in [episode.id for episode in ravla.Buffer.open("buffers/kitchen").episodes]
+
+
+def test_the_guide_to_teaching_ends_with_the_task_done(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for words in commands(blocks("docs/teach.md", "sh")[0].replace("--trials 4", "--trials 1")):
+        run(words)
+    successes = []
+    with closing(make_simulator("metaworld/sweep-into-v3")) as simulator:
+        simulator.reset(1001)
+        robot = SimpleNamespace(
+            observe=lambda: ((seen := simulator.observe()).images, seen.state),
+            send=lambda action: successes.append(simulator.step(action)[0]),
+        )
+        exec(blocks("docs/teach.md", "python")[0], names := {"robot": robot})
+    assert any(successes) and names["out"].done
+
+
+def test_the_guide_to_your_own_robot_at_a_tiny_size(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    script = "".join(blocks("docs/own-robot.md", "sh")).replace("-n 80", "-n 3").replace("-n 3 --seed", "-n 1 --seed")
+    briefly = [f"{stage}.{name}" for stage in ("retriever", "comparer", "expert") for name in ("steps=2", "batch=8")]
+    for words in commands(script.replace("--trials 30", "--trials 1")):
+        run(words + briefly * (words[0] == "train"))
+    assert Path("runs/arm/offline-ravla.html").is_file()
+    assert ravla.Policy.load("runs/arm/model", "buffers/arm-three").method == "ravla"

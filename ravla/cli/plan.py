@@ -24,7 +24,9 @@ def run(
     seed: Annotated[int, Option(min=0, max=2**31, help="The starting scene.")] = 0,
     output: Annotated[Path, Option("-o", "--output", help="The video.")] = Path("plan.mp4"),
     limit: Annotated[int, Option(min=1, max=100, help="The most skills to run.")] = 12,
-    focus: Annotated[bool, Option(help="Hide from the policy the colours that a skill is not about.")] = True,
+    no_focus: Annotated[
+        bool, Option("--no-focus", help="Let the policy see colours that are not its skill's.")
+    ] = False,
     planner: PlannerFolder = None,
     checkpoint: options.Checkpoint = None,
     json: options.Json = False,
@@ -41,12 +43,11 @@ def run(
         (stderr if json else stdout)(f"{step.skill}: {'worked' if step.worked else 'failed'}")
 
     policy = Setup(env, buffer, checkpoint).policy()
+    skills = Skills(policy, focus=not no_focus)
     with closing(make_world(env, goal)) as world:
         film = Film(goal, world.fps / policy.buffer.spec.stride)
         world.reset(seed)
-        outcome = pursue(
-            goal, Planner.load(planner), Skills(policy, focus), world, limit=limit, watch=film.watch, after_step=show
-        )
+        outcome = pursue(goal, Planner.load(planner), skills, world, limit=limit, watch=film.watch, after_step=show)
         film.watch(world.observe(), outcome.reason)
     film.save(output)
     if json:

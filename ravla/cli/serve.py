@@ -36,9 +36,7 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     api_key: ApiKey = None,
     preset: Annotated[str | None, Option(help="openpi's client: libero, droid, aloha or aloha-sim.")] = None,
-    instruction: Annotated[
-        str | None, Option("--instruction", "--prompt", help="The task for requests that name none.")
-    ] = None,
+    instruction: Annotated[str | None, Option(help="The task for requests that name none.")] = None,
     silence: Annotated[float, Option(help="Seconds without a request, after which a new episode begins.")] = SILENCE_S,
     max_connections: Annotated[int, Option(min=1, help="More clients than this are refused.")] = Limits.connections,
     max_message_mb: Annotated[int, Option(min=1, help="Larger requests are refused.")] = Limits.message_bytes >> 20,

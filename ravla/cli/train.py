@@ -16,7 +16,7 @@ def train(
     output: Annotated[Path, Option("-o", "--output", help="The new checkpoint's folder.")],
     config: Annotated[str, Option(help="A preset's name or a YAML file.")] = "default",
 ) -> None:
-    """Train the retriever, then the expert. After a kill, the same command resumes."""
+    """Train the retriever, the comparer and the expert. After a kill, the same command resumes."""
     buffers, settings = split_settings(arguments)
     if not buffers:
         raise ConfigError("Got no buffer to train on; name one that `ravla index` made.")

@@ -21,10 +21,10 @@ from ravla.sim.blocks_questions import YES
 def evaluate(planner: str | Path | None, seeds: Sequence[int], folder: Path | None = None) -> dict[str, dict[str, Any]]:
     """The tallies of `ravla plan eval`. A privileged planner cannot drive a robot, and has no `end_to_end`."""
     loaded = Planner.load(planner)
-    if folder:
-        claim(folder, {"planner": loaded.model.checksum})
     with closing(BlockWorld()) as world:
         tests = Trials(loaded, world)
+        if folder:
+            claim(folder, tests.weights)
         trials = {"grasp_plans": partial(tests.plan, stack=False), "stack_plans": partial(tests.plan, stack=True)}
         if loaded.model.config.encoder.kind not in PRIVILEGED:
             trials["end_to_end"] = tests.goal  # type: ignore[assignment]

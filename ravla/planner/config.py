@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ravla.config import BackboneConfig, merge, number, parse_overrides
+from ravla.config import BackboneConfig, choice, merge, number, parse_overrides
 from ravla.errors import ConfigError
-from ravla.files import read_settings, suggest
+from ravla.files import read_settings
 
-ENCODERS = ("learner", "vit", "objects", "state")
 PRIVILEGED = ("objects", "state")  # these read masks or states, which only a simulator has
 PARTS = ("encoder", "decoder")  # that can be frozen; the projector always trains
 
 
 @dataclass
 class EncoderConfig:
-    kind: str = "learner"  # ViT with TokenLearner, ViT tokens, object-centric tokens from masks, or state vectors
+    # ViT with TokenLearner, ViT tokens, object-centric tokens from masks, or state vectors.
+    kind: str = choice("learner", "vit", "objects", "state")
     referrals: bool = True  # each mention of a thing is followed by its token; `vit` has no token for a thing
     letters: bool = False  # things are called "object A" and so on, and not by colour; for privileged encoders
     width: int = number(96, 4096)
@@ -69,8 +69,6 @@ def checked(*changes: Mapping[str, Any]) -> PlannerConfig:
     """The defaults with `changes`, validated."""
     config = merge(PlannerConfig(), *changes)
     kind = config.encoder.kind
-    if kind not in ENCODERS:
-        raise ConfigError(f"Unknown encoder.kind {kind!r}. {suggest(kind, list(ENCODERS))}")
     if config.encoder.referrals and kind == "vit":
         raise ConfigError("The encoder vit has no token for a thing to refer to. Add encoder.referrals=false.")
     if config.encoder.letters and kind not in PRIVILEGED:

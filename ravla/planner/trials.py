@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ravla.backbones import load_backbone
+from ravla.checkpoint import Checkpoint
 from ravla.planner.config import PRIVILEGED
 from ravla.planner.loop import Step, pursue
 from ravla.planner.percept import Percept
@@ -29,6 +30,11 @@ class Trials:
     planner: Planner
     world: BlockWorld
     focus: bool = True
+
+    @cached_property
+    def weights(self) -> dict[str, str]:
+        """The checksums of the weights that a result depends on."""
+        return {"planner": self.planner.model.checksum, "policy": Checkpoint.load().checksum}
 
     @cached_property
     def skills(self) -> Skills:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -18,18 +18,12 @@ from ravla.expert.pi0 import Design, Pi0Expert
 from ravla.features import Sight
 from ravla.pi0.conventions import Statistics
 from ravla.pi0.prefix import Prefix, embed_images, read_prefix
+from ravla.policy.flow import Look
 from ravla.policy.places import Place
 from ravla.spec import RobotSpec
 
 if TYPE_CHECKING:
     from ravla.backbones.paligemma import Pi0Backbone
-
-
-class Look(NamedTuple):
-    frames: np.ndarray | None  # uint8 (cameras, size, size, 3)
-    instruction: str
-    state: np.ndarray
-    noise: torch.Generator
 
 
 class Pi0:

@@ -5,14 +5,37 @@ from collections.abc import Sequence
 import numpy as np
 
 from ravla.backbones import Backbone
+from ravla.buffer.caches import Caches
+from ravla.buffer.search import Hit
 from ravla.buffer.stored import StoredEpisode
+from ravla.config import PolicyConfig
 from ravla.expert.guidance import Match, guide
+from ravla.expert.motion import chunk_at
 from ravla.expert.network import Context
 from ravla.features import Features, Sight, join
 from ravla.model import Model
+from ravla.policy.flow import Look, flowed
 
 Segment = tuple[StoredEpisode, int]
 BLEND = 0.2  # RICL's λ, at the value that the paper found best
+
+
+def as_published(
+    method: str, caches: Caches, settings: PolicyConfig, hits: Sequence[Hit], now: Features, look: Look
+) -> np.ndarray:
+    """The chunk of `paper`, `raea` or `ricl`, given the retrieved segments."""
+    networks, shown = caches.encoder.networks, [(episode, segment) for episode, segment, _ in hits]
+    if method == "paper":
+        then = caches.gather(shown)
+    else:
+        assert look.frames is not None
+        now, then = prompted(caches.encoder.backbone, shown, look.frames, look.instruction)
+    context = context_of(shown, then, look.state[None], networks.model)  # type: ignore[arg-type]
+    chunk = flowed(networks, settings, now, look, context.chunk.mean(1), context)
+    if method != "ricl":
+        return chunk
+    episode, segment, similarity = hits[0]
+    return blended(chunk, chunk_at(episode.actions, segment * episode.spec.stride, episode.spec.window), similarity)
 
 
 def context_of(shown: Sequence[Segment], then: Sight, states: np.ndarray, model: Model) -> Context:

@@ -7,31 +7,27 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ravla.buffer.buffer import Source, Task
 from ravla.buffer.observation import live_frames, live_state
-from ravla.buffer.search import Hit
-from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
+from ravla.buffer.stored import EpisodeRemovedError
 from ravla.errors import ConfigError, InstructionError, RavlaError
-from ravla.expert.comparer import Comparison
-from ravla.expert.guidance import Match, aimed_chunk, compare, guide, segment_at, settle
-from ravla.expert.motion import Motion, chunk_at
-from ravla.expert.network import Context
-from ravla.features import Features, join
-from ravla.model import Model
+from ravla.expert.guidance import guide, segment_at
+from ravla.expert.motion import Motion
+from ravla.features import Features
 from ravla.policy.checks import familiarity, require_demonstrated, warn_if_turned
+from ravla.policy.comparing import Comparisons
+from ravla.policy.copying import replayed, tracked
 from ravla.policy.course import Course
-from ravla.policy.pi0 import Look
+from ravla.policy.flow import Look, flowed
 from ravla.policy.places import find_places
-from ravla.policy.published import blended, context_of, prompted
-from ravla.threads import meanwhile, one_thread
+from ravla.policy.published import as_published
+from ravla.threads import meanwhile
 
 if TYPE_CHECKING:
     from ravla.policy.policy import Policy
 
 SPARE = 3  # more demonstrations than K are compared at the first look, and the nearest K are followed
-FAST_COMPARISONS = 2  # at a look, under `policy.fast`
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,6 @@ class Session:
         """Begin a new episode."""
         self._noise = torch.Generator().manual_seed(self.seed)
         self._course: Course | None = None
-        self._compared: dict[StoredEpisode, Comparison] = {}  # the latest of each, oldest first
 
     def act(
         self, images: Mapping[str, np.ndarray], state: np.ndarray, instruction: str, executed: int | None = None
@@ -99,32 +94,32 @@ class Session:
         course, settings = self._course, self.policy.config.policy
         if not (course and course.advance(task, state, motion, spec.stride if executed is None else int(executed))):
             places = find_places(task, key(), state, motion, settings.k + SPARE if method == "ravla" else 1)
-            course, self._compared = Course(task, state, places, settings.retries), {}
-            self._course = course
+            course = self._course = Course(task, state, places, settings.retries)
+            self._comparisons = Comparisons(course, self.buffer.caches, settings)
         look = Look(frames, task.instruction, state, self._noise)
         if method == "vanilla":
-            if pi0:
-                chunk = pi0.alone(look)
-            elif model:
-                chunk = self._flow(model, features, state, None, None)
+            chunk = pi0.alone(look) if pi0 else flowed(encoder.networks, settings, features, look)
             return self._output(chunk, state, motion, [], familiarity(task, key()), done=False)
-        if model and method in ("paper", "raea", "ricl"):
-            chunk, sources = self._as_published(model, task.search(key(), settings.k), features, look)
+        if method in ("paper", "raea", "ricl"):
+            hits = task.search(key(), settings.k)
+            chunk = as_published(method, self.buffer.caches, settings, hits, features, look)
+            sources = [Source(episode.id, segment * spec.stride, similarity) for episode, segment, similarity in hits]
             return self._output(chunk, state, motion, sources, familiarity(task, key()), done=False)
         if model and method == "ravla":
-            matches, then = self._compare(model, features, state, course)
+            matches, then = self._comparisons.follow(features, state)
             if pi0:
                 chunk = pi0.guided(look, matches, model.see(then), motion, settings.refinement)
             else:
                 start, context = guide(matches, then, state[None], motion, spec)  # type: ignore[arg-type]
                 key = meanwhile(key)  # for the confidence and the sources, on the core that the expert leaves idle
-                chunk = self._flow(model, features, state, start, context)
+                chunk = flowed(encoder.networks, settings, features, look, start, context)
             confidence = float(np.mean([match.same_task for match in matches]))
             # A comparer that was trained on one task has never seen a wrong scene, and believes in any.
             confidence = min(confidence, 2 * familiarity(task, key())) if len(task.episodes) > 1 else confidence
             chunk, confidence = course.way_back(motion) if course.returning else chunk, confidence * (not course.stuck)
         else:
-            chunk, confidence = _copy(course, method, key(), motion), familiarity(task, key())
+            chunk = replayed(course, key()) if method == "replay" else tracked(course, motion)
+            confidence = familiarity(task, key())
             chunk = pi0.primed(look, course.places[0], motion, settings.noise) if pi0 else chunk
 
         if course.at_end and course.held is None:
@@ -141,75 +136,3 @@ class Session:
             raise RavlaError("The policy computed actions that are not finite, and returns none. Train it again.")
         chunk = motion.limit(chunk.astype(np.float32), state, self.buffer.spec)
         return Output(chunk[: self.buffer.spec.stride].copy(), chunk, sources, confidence, done)
-
-    def _as_published(
-        self, model: Model, hits: list[Hit], now: Features, look: Look
-    ) -> tuple[np.ndarray, list[Source]]:
-        spec, caches, shown = model.spec, self.buffer.caches, [(episode, segment) for episode, segment, _ in hits]
-        if self.policy.method == "paper":
-            then = caches.gather(shown)
-        else:
-            assert look.frames is not None
-            now, then = prompted(caches.encoder.backbone, shown, look.frames, look.instruction)
-        context = context_of(shown, then, look.state[None], model)  # type: ignore[arg-type]
-        chunk = self._flow(model, now, look.state, context.chunk.mean(1), context)
-        if self.policy.method == "ricl":
-            episode, segment, similarity = hits[0]
-            chunk = blended(chunk, chunk_at(episode.actions, segment * spec.stride, spec.window), similarity)
-        return chunk, [Source(episode.id, segment * spec.stride, similarity) for episode, segment, similarity in hits]
-
-    @one_thread()
-    def _compare(self, model: Model, now: Features, state: np.ndarray, course: Course) -> tuple[list[Match], Features]:
-        """Follow `course` to where its places fit the scene. Returns their matches and frames, the surest first."""
-        spec, places = model.spec, course.places
-        frames = [self.buffer.caches.segment(episode, segment_at(episode, step, spec)) for episode, step in places]
-
-        def comparer(now: Features, then: list[Features], numbers: Tensor) -> Comparison:
-            return self._in_turn([episode for episode, _ in places], now, then, numbers)
-
-        states = np.tile(state, (len(places), 1))
-        found = compare(comparer, now, frames, states, places, model.motion, spec)  # type: ignore[arg-type]
-        nearest = sorted(range(len(places)), key=lambda row: found[row].remoteness)
-        course.places = [places[row] for row in nearest]
-        order = sorted(nearest[: self.policy.config.policy.k], key=lambda row: found[row].doubt)
-        matches = [found[row] for row in order]
-        course.follow([(places[row][0], found[row].step) for row in order], matches)
-        return matches, join([frames[row] for row in order])
-
-    def _in_turn(self, shown: list[StoredEpisode], now: Features, then: list[Features], numbers: Tensor) -> Comparison:
-        """Compare all demonstrations; or under `policy.fast`, new ones and those that have waited longest."""
-        rows = [row for row, episode in enumerate(shown) if episode not in self._compared]
-        waiting = [shown.index(episode) for episode in self._compared if episode in shown]
-        rows += waiting[: max(FAST_COMPARISONS - len(rows), 0)] if self.policy.config.policy.fast else waiting
-        found = self.buffer.caches.encoder.networks.compare(now, [(then[row], numbers[row : row + 1]) for row in rows])
-        for row, comparison in zip(rows, found, strict=True):
-            self._compared.pop(shown[row], None)
-            self._compared[shown[row]] = comparison
-        return Comparison(*map(torch.cat, zip(*(self._compared[episode] for episode in shown), strict=True)))
-
-    @one_thread()
-    def _flow(
-        self, model: Model, now: Features, state: np.ndarray, retrieved: Tensor | None, context: Context | None
-    ) -> np.ndarray:
-        """The expert's chunk, from the `retrieved` one and its segments, or with no `context` from noise."""
-        motion, spec, settings = model.motion, model.spec, self.policy.config.policy
-        own = torch.from_numpy((state - motion.state_mean) / motion.state_scale).float()[None]
-        flow = self.buffer.caches.encoder.networks.flow
-        if retrieved is not None and model.starts_retrieved:
-            chunk = torch.lerp(retrieved, flow(now, own, retrieved, context, settings.fast), settings.refinement)
-        else:
-            chunk = flow(now, own, torch.randn(1, spec.window, spec.action_dim, generator=self._noise), context, False)
-        return chunk[0].cpu().numpy() * motion.action_scale + motion.action_mean
-
-
-def _copy(course: Course, method: str, key: np.ndarray, motion: Motion) -> np.ndarray:
-    """The chunk of `replay` or `track`, which need no expert."""
-    if method == "replay":
-        course.replay(key)
-    episode, step = course.places[0]
-    if method == "replay":
-        return chunk_at(episode.actions, step, episode.spec.window)
-    match = Match(episode, step, offset=np.zeros(len(episode.spec.positions), np.float32))
-    settle(match, course.state, motion, episode.spec)
-    course.places = [(episode, match.step)]
-    return aimed_chunk(match, course.state, motion, episode.spec)
