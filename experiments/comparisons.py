@@ -106,6 +106,8 @@ def altered(name: str, task: str, **changes: object) -> str:
 
 def sensitivity(checkpoint: str) -> dict[str, float]:
     """Contextual sensitivity on held-out episodes, if training logged it."""
+    if not Path(checkpoint, "logs").exists():  # no stage was trained
+        return {}
     events, name = EventAccumulator(f"{checkpoint}/logs").Reload(), "expert/validation/sensitivity"
     return {"sensitivity": round(events.Scalars(name)[-1].value, 3)} if name in events.Tags()["scalars"] else {}
 
