@@ -88,7 +88,7 @@ class Row:
 
 ROWS = {f"methods/{name}": Row(name) for name in ("default", "paper", "vanilla")}
 ROWS |= {f"methods/{method}": Row("default", method) for method in ("replay", "track")}
-ROWS |= {"methods/wrong-task": Row("default", wrong=True)}
+ROWS |= {"methods/wrong-task": Row("default", wrong=True), "methods/replay-paper-keys": Row("paper", "replay")}
 ROWS |= {f"parts/{name}": Row(name) for name in ("no-adherence", "no-retriever", "no-start", "paper-no-adherence")}
 ROWS |= {"vlm/ravla": Row("vlm")} | {f"vlm/{method}": Row("vlm-prompt", method) for method in ("raea", "ricl")}
 ROWS |= {f"use/demonstrations={count}": Row(demonstrations=count) for count in (1, 3, 10)}
