@@ -16,7 +16,7 @@ from ravla.sim.metaworld import MetaWorld
 # The hardest validation tasks, and three training tasks with a grasp and a tight placement.
 TASKS = [f"{task}-v3" for task in ("shelf-place", "lever-pull", "assembly", "peg-insert-side", "pick-place")]
 SEEDS = range(2000, 2010)
-SETTINGS = ["policy.refinement=0", "policy.refinement=0.3", "policy.refinement=1", "policy.k=3"]
+SETTINGS = ["policy.refinement=0", "policy.refinement=0.3", "policy.refinement=1"]
 
 
 class Slippery(MetaWorld):

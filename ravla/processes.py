@@ -9,7 +9,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+
+from ravla.errors import RavlaError
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -42,6 +45,11 @@ def worker_pool(jobs: int | None = None) -> Iterator[ProcessPoolExecutor]:
     pool = ProcessPoolExecutor(min(cores(), jobs or cores()), multiprocessing.get_context("spawn"), _start_worker)
     try:
         yield pool
+    except BrokenProcessPool as error:
+        raise RavlaError(
+            "A worker process died. If memory ran out, allow fewer cores, as with `taskset -c 0`. "
+            "If a library crashed, PYTHONFAULTHANDLER=1 shows where."
+        ) from error
     finally:
         pool.shutdown(cancel_futures=True)
 

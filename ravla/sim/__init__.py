@@ -14,6 +14,7 @@ from ravla.sim.custom import GymSimulator
 from ravla.sim.libero import Libero
 from ravla.sim.libero_tasks import find_tasks
 from ravla.sim.metaworld import MetaWorld
+from ravla.sim.rendering import load_triton
 
 __all__ = ["Observation", "Simulator", "demonstrations", "make_simulator", "replayed", "suite_tasks"]
 MAX_FAILURES = 50
@@ -29,6 +30,7 @@ def make_simulator(name: str) -> Simulator:
             raise SimulatorError(f"{name} is a whole suite; expected one task here, such as {task.name}.")
         return Libero(task)
     if ":" in name:
+        load_triton()  # the environment may draw
         made = load_function(name)()
         return made if isinstance(made, Simulator) else GymSimulator(made, name)
     raise SimulatorError(

@@ -1,9 +1,6 @@
 """Meta-World under the benchmark's protocol (docs/benchmarks.md)."""
 
-import os
-import sys
 import warnings
-from ctypes.util import find_library
 from typing import Any
 
 import numpy as np
@@ -12,16 +9,13 @@ from ravla.errors import SimulatorError
 from ravla.files import suggest
 from ravla.sim.base import Observation, Simulator
 from ravla.sim.metaworld_tasks import INSTRUCTIONS
+from ravla.sim.rendering import choose_backend, close_renderer
 
 IMAGE_SIZE = 224
 
 
 def _import_mujoco() -> Any:
-    if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:  # MuJoCo reads this once, on import
-        if not (find_library("EGL") or find_library("OSMesa")):
-            raise SimulatorError("Rendering needs EGL or OSMesa. On Debian: apt-get install libegl1 libgl1-mesa-dri")
-        os.environ["MUJOCO_GL"] = "egl" if find_library("EGL") else "osmesa"
-    os.environ.setdefault("LP_NUM_THREADS", "0")  # software rendering is fastest with one process on each core
+    choose_backend()
     try:
         import metaworld  # noqa: F401
         import mujoco
@@ -89,8 +83,5 @@ class MetaWorld(Simulator):
 
     def close(self) -> None:
         if self._renderer is not None:
-            # MuJoCo frees its GL objects in whichever context is current, which could be another simulator's.
-            self._renderer._gl_context.make_current()
-            self._renderer._mjr_context.free()
-            self._renderer.close()
+            close_renderer(self._renderer)
             self._renderer = None

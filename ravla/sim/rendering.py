@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from contextlib import suppress
 from ctypes.util import find_library
 from itertools import product
 from typing import Any
@@ -17,8 +18,15 @@ _CUBE = np.array(list(product((-1, 1), repeat=3)))
 _HIDDEN = 0  # the group of robosuite's collision shapes, which are not drawn
 
 
+def load_triton() -> None:
+    """Call this before drawing. torch imports Triton if it is there, which crashes once Mesa's LLVM is loaded."""
+    with suppress(ImportError):
+        import triton  # noqa: F401
+
+
 def choose_backend() -> None:
     """Call this before importing MuJoCo, which reads the choice once."""
+    load_triton()
     if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
         if not (find_library("EGL") or find_library("OSMesa")):
             raise SimulatorError("Rendering needs EGL or OSMesa. On Debian: apt-get install libegl1 libgl1-mesa-dri")
