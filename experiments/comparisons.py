@@ -46,7 +46,6 @@ TRAINED = {
     "no-start": (*after("no-expert"), "expert.start=noise"),
     "no-retriever": (*after("default"), DAMPED, "expert.steps=0", "retriever.key=pooled"),
     "paper": PAPER,
-    "paper-no-adherence": (*PAPER, "expert.adherence=0"),
     "vanilla": ("expert.context=none",),
     "vlm": (*VLM, DAMPED),
     "vlm-prompt": (*VLM, "expert.context=prompt"),
@@ -89,7 +88,7 @@ class Row:
 ROWS = {f"methods/{name}": Row(name) for name in ("default", "paper", "vanilla")}
 ROWS |= {f"methods/{method}": Row("default", method) for method in ("replay", "track")}
 ROWS |= {"methods/wrong-task": Row("default", wrong=True), "methods/replay-paper-keys": Row("paper", "replay")}
-ROWS |= {f"parts/{name}": Row(name) for name in ("no-adherence", "no-retriever", "no-start", "paper-no-adherence")}
+ROWS |= {f"parts/{name}": Row(name) for name in ("no-adherence", "no-retriever", "no-start")}
 ROWS |= {"vlm/ravla": Row("vlm")} | {f"vlm/{method}": Row("vlm-prompt", method) for method in ("raea", "ricl")}
 ROWS |= {f"use/demonstrations={count}": Row(demonstrations=count) for count in (1, 3, 10)}
 ROWS |= {f"use/k={k}": Row(overrides=(f"policy.k={k}",), demonstrations=10) for k in (2, 4)}
