@@ -5,6 +5,7 @@ operations, and on a busy machine each of them can wait for a thread that is not
 whole items, such as one camera's frame, and a thread that gets no turn takes none.
 """
 
+import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,12 @@ def _openmp() -> Any:
     return ThreadpoolController().select(user_api="openmp")
 
 
+@cache
+def _limit_mkl() -> Callable[[int], int]:
+    """Sets this thread's count and gives the last one. After `torch.set_num_threads`, MKL ignores OpenMP's limit."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", lambda count: 0)
+
+
 @contextmanager
 def one_thread() -> Iterator[int]:
     """Keep this thread's torch operations to itself, and give the number of threads that torch would have used.
@@ -39,10 +46,12 @@ def one_thread() -> Iterator[int]:
         yield allowed
         return
     _this_thread.allowed = torch.get_num_threads()
+    before = _limit_mkl()(1)
     try:
         with _openmp().limit(limits=1):
             yield _this_thread.allowed
     finally:
+        _limit_mkl()(before)
         _this_thread.allowed = 0
 
 

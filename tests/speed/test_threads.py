@@ -53,3 +53,10 @@ def test_an_error_on_a_helper_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         spread(work, range(2))
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
+def test_mkl_keeps_to_one_thread_after_a_count_was_set():
+    with one_thread():
+        assert "mkl_get_max_threads() : 1" in torch.__config__.parallel_info()
+    assert "mkl_get_max_threads() : 2" in torch.__config__.parallel_info()
