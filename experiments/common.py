@@ -5,6 +5,7 @@ import platform
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
@@ -30,13 +31,14 @@ def recorded(task: str, seed: int = 0, count: int = 3) -> Path:
     return folder
 
 
-def buffer_of(tasks: Iterable[str], seed: int = 0, count: int = 3) -> str:
+def buffer_of(tasks: Iterable[str], seed: int = 0, count: int = 3, name: str = "", **changes: Any) -> str:
+    """The tasks' demonstrations. `changes` replace fields of each episode, and need a `name` for their buffer."""
     tasks = list(tasks)
-    store = Store(RUNS / "buffers" / f"{tasks[0]}-{len(tasks)}-{seed}-{count}")
+    store = Store(RUNS / "buffers" / (name or f"{tasks[0]}-{len(tasks)}-{seed}-{count}"))
     if len(store.ids()) < count * len(tasks):
         for task in tasks:
             for episode in open_dataset(recorded(task, seed, count), ReadOptions()):
-                store.add(episode)
+                store.add(replace(episode, **changes))
     return str(store.path)
 
 

@@ -10,12 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bundled import PLAIN, Data, make
-from common import RUNS, buffer_of, recorded, save, score
+from common import RUNS, buffer_of, save, score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ravla import Episode, RobotSpec
-from ravla.buffer.store import Store
-from ravla.data import ReadOptions, open_dataset
 from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.processes import worker_pool
 from ravla.sim.metaworld_tasks import TEST
@@ -72,9 +70,11 @@ class Row:
     def buffer(self, task: str) -> str:
         if self.wrong:
             tasks = list(TEST)
-            return altered(f"{task}-wrong", tasks[(tasks.index(task) + 2) % len(tasks)], instruction=TEST[task])
+            return buffer_of(
+                [tasks[(tasks.index(task) + 2) % len(tasks)]], name=f"{task}-wrong", instruction=TEST[task]
+            )
         if self.checkpoint and self.checkpoint.startswith("vlm"):
-            return altered(f"{task}-halved", task, robot=VLM_ROBOT)
+            return buffer_of([task], name=f"{task}-halved", robot=VLM_ROBOT)
         return buffer_of([task], count=self.demonstrations)
 
     def run(self, pool: Executor) -> dict:
@@ -92,15 +92,6 @@ ROWS |= {f"parts/{name}": Row(name) for name in ("no-adherence", "no-retriever",
 ROWS |= {"vlm/ravla": Row("vlm")} | {f"vlm/{method}": Row("vlm-prompt", method) for method in ("raea", "ricl")}
 ROWS |= {f"use/demonstrations={count}": Row(demonstrations=count) for count in (1, 3, 10)}
 ROWS |= {f"use/k={k}": Row(overrides=(f"policy.k={k}",), demonstrations=10) for k in (2, 4)}
-
-
-def altered(name: str, task: str, **changes: object) -> str:
-    """A buffer of a task's three demonstrations, with some of their fields replaced."""
-    store = Store(RUNS / "buffers" / name)
-    if len(store.ids()) < 3:
-        for episode in open_dataset(recorded(task), ReadOptions()):
-            store.add(replace(episode, **changes))
-    return str(store.path)
 
 
 def sensitivity(checkpoint: str) -> dict[str, float]:
