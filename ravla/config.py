@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ravla.errors import ConfigError
 from ravla.files import read_settings, suggest
@@ -12,7 +12,6 @@ from ravla.files import read_settings, suggest
 METHODS = ("ravla", "vanilla", "replay", "track", "primed", "paper", "raea", "ricl")
 # How an expert is given demonstrations in training, and the methods that it then allows, best first.
 CONTEXTS = {"aimed": ("ravla", "vanilla"), "retrieved": ("paper",), "prompt": ("ricl", "raea"), "none": ("vanilla",)}
-Sections = TypeVar("Sections")  # a dataclass of dataclasses
 PI0 = "pi0"  # the backbone that brings its own expert
 
 
@@ -133,8 +132,8 @@ def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] =
     return merge(Config(), read_settings("train", name_or_file), parse_overrides(overrides))
 
 
-def merge(base: Sections, *changes: Mapping[str, Any]) -> Sections:
-    """`base` with `changes` applied in order, validated."""
+def merge[Sections](base: Sections, *changes: Mapping[str, Any]) -> Sections:
+    """`base`, a dataclass of dataclasses, with `changes` applied in order, validated."""
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 Display = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
-def track(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
+def track[T](items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
     """Yield `items`, showing progress if a display is installed."""
     display = _display.get()
     return items if display is None or total == 0 else display(items, label, total)

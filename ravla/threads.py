@@ -12,15 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 from ravla.processes import cores
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _helpers = ThreadPoolExecutor(max(cores() - 1, 1), "ravla-helper")  # a thread starts when it is first needed
 _this_thread = threading.local()
 
@@ -55,7 +53,7 @@ def one_thread() -> Iterator[int]:
         _this_thread.allowed = 0
 
 
-def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
+def meanwhile[Result](work: Callable[[], Result]) -> Callable[[], Result]:
     """Offer `work` to another thread. The returned function gives its result, and does it itself if none has begun."""
     alone = one_thread()(work)
     with one_thread() as allowed:
@@ -63,7 +61,7 @@ def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
     return cache(lambda: offer.result() if offer and not offer.cancel() else alone())
 
 
-def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def spread[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`[work(item) for item in items]`, on as many threads as torch is set to use. This thread is one of them."""
     waiting, results = iter(list(enumerate(items))), dict[int, Result]()
 

@@ -12,7 +12,6 @@ from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -32,7 +31,6 @@ from ravla.progress import track
 from ravla.spec import RobotSpec
 
 LONGEST_JOB = timedelta(days=14)
-Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
@@ -151,7 +149,7 @@ def _add(buffer: Buffer, datasets: Sequence[Dataset], first: Episode, spec: Robo
     return done
 
 
-def _one_ahead(work: Callable[..., Result], jobs: Iterable[tuple]) -> Iterator[Future[Result]]:
+def _one_ahead[Result](work: Callable[..., Result], jobs: Iterable[tuple]) -> Iterator[Future[Result]]:
     """Each job's outcome, while a thread works on the next: video is decoded as the backbone runs."""
     pool = ThreadPoolExecutor(1, "ravla-reader")
     try:

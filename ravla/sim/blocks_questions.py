@@ -3,14 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import TypeVar
 
 import numpy as np
 
 from ravla.sim.blocks_rules import ASIDE, BLOCKS, COLOURS, PICK, PLACE, Arrangement, Goal, skills_for
 from ravla.sim.metaworld_tasks import TRAIN
 
-T = TypeVar("T")
 Question = tuple[str, str]  # and its answer
 AFFORDANCE, SUCCESS, GOAL = "Can you {}?", "Did you {}?", "Goal: {}."
 STATUS, PLAN = GOAL + " Status:", GOAL + " Plan:"
@@ -36,10 +34,10 @@ class Quiz:
     rng: np.random.Generator
     letters: bool = False  # whether things will be called "object A" and so on, which leaves no name for absent ones
 
-    def _any(self, options: Sequence[T]) -> T:
+    def _any[T](self, options: Sequence[T]) -> T:
         return options[int(self.rng.integers(len(options)))]
 
-    def _balanced(self, options: Sequence[T], answer: Callable[[T], object]) -> T:
+    def _balanced[T](self, options: Sequence[T], answer: Callable[[T], object]) -> T:
         groups: dict[object, list[T]] = {}
         for option in options:
             groups.setdefault(answer(option), []).append(option)
