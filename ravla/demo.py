@@ -12,7 +12,7 @@ from ravla.errors import ConfigError
 from ravla.evaluation.film import Film
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.scores import tally
-from ravla.evaluation.trials import FIRST_SEED, Setup, run_trials
+from ravla.evaluation.trials import FIRST_SEED, Setup, default_workers, run_trials
 from ravla.files import write_atomically
 from ravla.policy import Policy
 from ravla.processes import worker_pool
@@ -32,7 +32,7 @@ class Demo:
     video: Path
 
 
-def run_demo(env: str, folder: Path, trials: int) -> Demo:
+def run_demo(env: str, folder: Path, trials: int, device: str | None = None, workers: int | None = None) -> Demo:
     """Everything goes into `folder`, which must be new, empty, or from the same demo."""
     recording, buffer, video = folder / "demonstrations", folder / "buffer", folder / "demo.mp4"
     seeds = range(FIRST_SEED, FIRST_SEED + trials)
@@ -42,7 +42,7 @@ def run_demo(env: str, folder: Path, trials: int) -> Demo:
             write_lerobot(
                 track(islice(demonstrations(simulator), DEMONSTRATIONS), "Recording", DEMONSTRATIONS), recording
             )
-        policy, started = Policy.load(buffer=buffer), time.perf_counter()
+        policy, started = Policy.load(buffer=buffer, device=device), time.perf_counter()
         policy.teach(recording)
         teaching_s = time.perf_counter() - started
 
@@ -51,8 +51,8 @@ def run_demo(env: str, folder: Path, trials: int) -> Demo:
             film.end_trial(run_trial(policy, simulator, seed, film.watch).success)
         film.save(video)
     methods = METHODS if policy.method == "ravla" else (policy.method, "replay")
-    with worker_pool(trials) as pool:
-        results = {method: run_trials(Setup(env, str(buffer), method=method), seeds, pool) for method in methods}
+    with worker_pool(min(workers or default_workers(policy), trials)) as pool:
+        results = {m: run_trials(Setup(env, str(buffer), method=m, device=device), seeds, pool) for m in methods}
     return Demo({method: tally([t.success for t in done]) for method, done in results.items()}, teaching_s, video)
 
 

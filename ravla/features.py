@@ -31,13 +31,15 @@ def join(parts: list[Features]) -> Features:
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """`name`, or for None and "auto" a CUDA device if there is one."""
+    """`name`, or for None and "auto" a CUDA device or Apple's GPU if there is one."""
     if name is None or name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
     try:
         return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, NotImplementedError) as error:
-        raise ConfigError(f"The device {name!r} cannot be used ({str(error).splitlines()[0]}). Try cpu.") from error
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ConfigError(
+            f"The device {name!r} cannot be used ({str(error).splitlines()[0]:.200}). Try cpu."
+        ) from error
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

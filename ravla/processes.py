@@ -47,7 +47,7 @@ def worker_pool(jobs: int | None = None) -> Iterator[ProcessPoolExecutor]:
         yield pool
     except BrokenProcessPool as error:
         raise RavlaError(
-            "A worker process died. If memory ran out, allow fewer cores, as with `taskset -c 0`. "
+            "A worker process died. If memory ran out, use fewer with --workers. "
             "If a library crashed, PYTHONFAULTHANDLER=1 shows where."
         ) from error
     finally:

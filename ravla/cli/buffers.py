@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option
 
 from ravla.cli.console import print_json, print_table, stdout
-from ravla.cli.options import Json, split_settings, words
+from ravla.cli.options import Device, Json, split_settings, words
 from ravla.errors import ConfigError, DataError, StoreError
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def index(
     per_task: PerTask = None,
     replace: Annotated[bool, Option("--replace", help="Remove earlier versions of episodes that changed.")] = False,
     clear: Annotated[bool, Option("--clear-caches", help="Delete the caches of all other checkpoints.")] = False,
-    device: Annotated[str | None, Option(help="cpu or cuda; by default a GPU if there is one.")] = None,
+    device: Device = None,
     json: Json = False,
 ) -> None:
     """Add demonstrations to a buffer. After a kill, the same command completes it."""
@@ -82,6 +82,7 @@ def inspect(
     fps: Fps = None,
     episodes: Episodes = None,
     per_task: PerTask = None,
+    device: Device = None,
     json: Json = False,
 ) -> None:
     """Show what a data set, a buffer or a checkpoint holds, and what is wrong with it."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 from ravla.progress import shown
@@ -78,7 +78,7 @@ def reporting() -> Iterator[None]:
 
 def _bar(items: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
     bar = Progress.get_default_columns()[1]
-    columns = TextColumn("{task.description}", markup=False), bar, MofNCompleteColumn(), TimeRemainingColumn()
+    columns = TextColumn("{task.description}", markup=False), bar, TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         yield from progress.track(items, total, description=printable(label))
 
@@ -88,6 +88,6 @@ def _lines(items: Iterable[Any], label: str, total: int | None) -> Iterator[Any]
     printed = time.monotonic()
     for done, item in enumerate(items):
         if time.monotonic() - printed > LINE_EVERY_S:
-            stderr(f"{label}: {done}" + (f" of {total}" if total else ""))
+            stderr(f"{label}: {done / total:.0%} of the way" if total else f"{label}: {done} so far")
             printed = time.monotonic()
         yield item

@@ -28,6 +28,8 @@ def evaluate(
     seed: Annotated[int, Option(min=0, max=2**31, help="The first starting position.")] = 1000,
     output: Annotated[Path | None, Option("-o", "--output", help="A folder for results; a run resumes there.")] = None,
     videos: Annotated[bool, Option("--videos", help="Save a video of each failure under -o.")] = False,
+    workers: options.Workers = None,
+    device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Run trials in a simulator or, with no ENV, score actions on episodes that were not trained on."""
@@ -37,16 +39,15 @@ def evaluate(
     if videos and not (envs and output):
         raise ConfigError("--videos needs an ENV to film and a folder to write to; give both, the folder with -o.")
     from ravla.evaluation.scores import tally
-    from ravla.evaluation.trials import Setup, run_suite
+    from ravla.evaluation.trials import Setup, default_workers, run_suite
     from ravla.processes import worker_pool
 
-    setup = Setup(envs[0] if envs else "", buffer, checkpoint, method, tuple(settings))
+    setup = Setup(envs[0] if envs else "", buffer, checkpoint, method, tuple(settings), device)
     policy = setup.policy()
     if not envs:
         _offline(policy, output, json)
         return
-    # Each worker loads a backbone of its own, and one that comes from a source takes 7 to 14 GB.
-    with worker_pool(1 if policy.buffer.backbone.source else trials) as pool:
+    with worker_pool(min(workers or default_workers(policy), trials)) as pool:
         results = run_suite(setup, range(seed, seed + trials), pool, output, videos)
     rows = [{"env": env, **asdict(trial)} for env, done in results.items() for trial in done]
     score = tally([row["success"] for row in rows])

@@ -11,6 +11,10 @@ Checkpoint = Annotated[
     str | None, Option("--checkpoint", help="A checkpoint's folder, or a π0; by default the bundled one.")
 ]
 Method = Annotated[str | None, Option("--method", help=f"One of {', '.join(METHODS)}; by default the best.")]
+Device = Annotated[str | None, Option("--device", help="cpu, cuda or mps; by default a GPU if there is one.")]
+Workers = Annotated[
+    int | None, Option("--workers", min=1, help="Processes, up to one a core; by default that, or one on a GPU.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 
 
@@ -25,3 +29,8 @@ def split_settings(arguments: list[str] | None) -> tuple[list[str], list[str]]:
 
     settings = [word for word in arguments or () if "=" in word and "/" not in word.split("=")[0] and not lexists(word)]
     return [word for word in arguments or () if word not in settings], settings
+
+
+def with_device(settings: list[str] | None, device: str | None) -> list[str]:
+    """For training, where --device is short for a setting."""
+    return [*(settings or ()), *([f"train.device={device}"] if device else ())]

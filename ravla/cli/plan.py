@@ -29,6 +29,7 @@ def run(
     ] = False,
     planner: PlannerFolder = None,
     checkpoint: options.Checkpoint = None,
+    device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Reach a goal with the buffer's skills, show the steps and write a video. Exits with 1 if it is not reached."""
@@ -42,12 +43,12 @@ def run(
     def show(step: Step) -> None:
         (stderr if json else stdout)(f"{step.skill}: {'worked' if step.worked else 'failed'}")
 
-    policy = Setup(env, buffer, checkpoint).policy()
-    skills = Skills(policy, focus=not no_focus)
+    policy = Setup(env, buffer, checkpoint, device=device).policy()
+    skills, loaded = Skills(policy, focus=not no_focus), Planner.load(planner, device)
     with closing(make_world(env, goal)) as world:
         film = Film(goal, world.fps / policy.buffer.spec.stride)
         world.reset(seed)
-        outcome = pursue(goal, Planner.load(planner), skills, world, limit=limit, watch=film.watch, after_step=show)
+        outcome = pursue(goal, loaded, skills, world, limit=limit, watch=film.watch, after_step=show)
         film.watch(world.observe(), outcome.reason)
     film.save(output)
     if json:
@@ -64,12 +65,13 @@ def evaluate(
     seed: Annotated[int, Option(min=0, max=2**31, help="The first problem.")] = 1000,
     output: Annotated[Path | None, Option("-o", "--output", help="A folder for results; a run resumes there.")] = None,
     planner: PlannerFolder = None,
+    device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Score grasp and stack plans in symbols, and goals of 2 to 4 steps with the real policy, in the block world."""
     from ravla.planner.benchmark import evaluate
 
-    tallies = evaluate(planner, range(seed, seed + trials), output)
+    tallies = evaluate(planner, range(seed, seed + trials), output, device)
     if json:
         print_json({**{name: tally["rate"] for name, tally in tallies.items()}, "trials": trials, "tallies": tallies})
     else:
@@ -93,10 +95,11 @@ def train(
     output: Annotated[Path, Option("-o", "--output", help="The new planner's folder.")],
     settings: Annotated[list[str] | None, options.words("[key=value]...", "Settings.")] = None,
     config: Annotated[str, Option(help="A preset's name or a YAML file.")] = "default",
+    device: options.Device = None,
 ) -> None:
     """Train a planner in the block world. After a kill, the same command resumes."""
     from ravla.planner.config import load_config
     from ravla.planner.training import train
 
-    train(output, load_config(config, settings or ()))
+    train(output, load_config(config, options.with_device(settings, device)))
     stdout(f"Trained {output}. Check it with `ravla plan eval --planner {output}`.")

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ravla.cli.console import print_json, print_successes, stdout
-from ravla.cli.options import Json
+from ravla.cli.options import Device, Json, Workers
 from ravla.errors import ConfigError
 from ravla.progress import track
 
@@ -17,12 +17,14 @@ def demo(
     output: Annotated[Path, Option("-o", "--output", help="The folder for all that it makes.")] = Path("ravla-demo"),
     env: Annotated[str, Option(help="The task to teach.")] = "metaworld/shelf-place-v3",
     trials: Annotated[int, Option(min=1, help="Trials for each method.")] = 10,
+    workers: Workers = None,
+    device: Device = None,
     json: Json = False,
 ) -> None:
     """Teach an unseen task with three demonstrations; show the success rate and a video."""
     from ravla.demo import run_demo
 
-    result = run_demo(env, output, trials)
+    result = run_demo(env, output, trials, device, workers)
     if json:
         print_json({"env": env, "methods": result.tallies, "video": str(result.video)})
         return

@@ -15,6 +15,7 @@ from ravla.evaluation.film import Film
 from ravla.evaluation.rollout import Trial, run_trial
 from ravla.files import write_atomically
 from ravla.policy import Policy
+from ravla.processes import cores
 from ravla.progress import track
 from ravla.sim import Simulator, make_simulator, suite_tasks
 
@@ -33,10 +34,11 @@ class Setup:
     checkpoint: str | None = None
     method: str | None = None
     overrides: tuple[str, ...] = ()
+    device: str | None = None
 
     def policy(self) -> Policy:
         Store(self.buffer, create=False)  # a mistyped path is not a new buffer
-        return Policy.load(self.checkpoint, self.buffer, method=self.method, overrides=self.overrides)
+        return Policy.load(self.checkpoint, self.buffer, self.device, self.method, overrides=self.overrides)
 
     def fingerprint(self, policy: Policy) -> str:
         """Changes with ravla's code, the weights, the demonstrations and the settings, but not with their paths."""
@@ -52,6 +54,11 @@ def _code(package: Path) -> list[str]:
     """A hash of each source file that a trial may run."""
     files = [file for file in sorted(package.rglob("*.py")) if file.relative_to(package).parts[0] not in _ABOVE]
     return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+
+
+def default_workers(policy: Policy) -> int:
+    """One for each core. But each loads its own models, so one for a GPU, or for a backbone of 7 to 14 GB."""
+    return cores() if policy.buffer.device.type == "cpu" and not policy.buffer.backbone.source else 1
 
 
 def run_suite(
@@ -75,7 +82,9 @@ def run_trials(
     identity = setup.fingerprint(policy)
     place = folder / f"{policy.method}-{identity}" if folder else None
     futures = [pool.submit(_trial, setup, identity, seed, place, videos) for seed in seeds]
-    return [future.result() for future in track(futures, f"{policy.method} on {setup.env}", len(futures))]
+    return [
+        future.result() for future in track(futures, f"Running trials of {policy.method} on {setup.env}", len(futures))
+    ]
 
 
 @lru_cache(maxsize=1)

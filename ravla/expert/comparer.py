@@ -68,7 +68,7 @@ class SoftMatch(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         queries, keys, coordinates, neighbours, weights, expected = ctx.saved_tensors
-        pulls = torch.cat([grads[0], -(grads[0] * expected).sum(-1, True)], -1)
+        pulls = torch.cat([grads[0], -(grads[0] * expected).sum(-1, True)], -1).to(keys.dtype)
         terms = F.pad(F.pad(coordinates, (0, 1), value=1), (0, 28))  # a CPU multiplies thinner matrices far slower
         scores = (F.pad(pulls, (0, 28)) @ terms.T.expand(*pulls.shape[:-2], -1, -1).contiguous()).mul_(weights)
         scores.flatten(-2)[..., neighbours] += grads[1]
@@ -100,7 +100,7 @@ class Matcher(nn.Module):
         size = (key * key).sum(-1, True).add(0.05).rsqrt()  # background is short, and then matches nothing well
         if self.training:  # half of the samples must do without appearance
             looks = looks * F.dropout(torch.ones_like(looks[:, :, :1, :1]), 0.5)
-        return key * size, torch.cat([looks, -size.log()], -1)
+        return (key * size).to(key.dtype), torch.cat([looks, -size.log()], -1)
 
     def _find(self, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each query: the displacement to its soft match, that match's spread, and the nearby correlations."""

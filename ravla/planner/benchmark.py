@@ -18,9 +18,11 @@ from ravla.sim.blocks import BlockWorld
 from ravla.sim.blocks_questions import YES
 
 
-def evaluate(planner: str | Path | None, seeds: Sequence[int], folder: Path | None = None) -> dict[str, dict[str, Any]]:
+def evaluate(
+    planner: str | Path | None, seeds: Sequence[int], folder: Path | None = None, device: str | None = None
+) -> dict[str, dict[str, Any]]:
     """The tallies of `ravla plan eval`. A privileged planner cannot drive a robot, and has no `end_to_end`."""
-    loaded = Planner.load(planner)
+    loaded = Planner.load(planner, device)
     with closing(BlockWorld()) as world:
         tests = Trials(loaded, world)
         if folder:

@@ -63,7 +63,7 @@ class Perception(nn.Module):
                 owners = owners.where(share > COVERED, -1)
             facts.append(torch.tensor(_facts(scene))[owners])
             places.append(F.pad((states[:, :3] - MIDDLE) / SPREAD, (0, 0, 0, 1))[owners])
-            masks.append(F.pad(shown.flatten(1), (0, 0, 0, 1))[by_colour])
+            masks.append(F.pad(shown.flatten(1).float(), (0, 0, 0, 1))[by_colour])
         read = self.head(torch.cat([row[:count] for row, count in zip(tokens, counts, strict=True)])).float()
         logits, truth = read[:, 3:].unflatten(1, (-1, FACTS)), torch.cat(facts).to(read.device)
         loss = FACTS * F.cross_entropy(logits, truth) + F.l1_loss(read[:, :3], torch.cat(places).to(read))

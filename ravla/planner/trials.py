@@ -39,7 +39,7 @@ class Trials:
     @cached_property
     def skills(self) -> Skills:
         """The bundled policy, with three scripted demonstrations of each skill."""
-        policy = Policy.load()
+        policy = Policy.load(device=self.planner.model.projector.weight.device)
         for episode in self.world.lessons():
             policy.buffer.store.add(episode)
         return Skills(policy, self.focus)

@@ -85,9 +85,8 @@ class Pi0:
         field = self.expert.field(self.prefix(look.frames[None], [look.instruction]), state, segments)
         steps = math.ceil(left * self.sizes.num_inference_steps)
         # In float64, since π0's time code turns by 1,570 radians a unit and would notice a time's last float32 bit.
-        return integrate(
-            lambda chunk, times: left * field(chunk, 1 - left * (1 - times)), start.double(), steps
-        ).float()
+        start = start if start.is_mps else start.double()  # Apple's GPUs have none
+        return integrate(lambda chunk, times: left * field(chunk, 1 - left * (1 - times)), start, steps).float()
 
     def _require_known(self, state: np.ndarray) -> None:
         centre, scale = np.array(self.statistics.state_centre), np.array(self.statistics.state_scale)

@@ -153,7 +153,7 @@ def new_fabric(device_name: str, folder: Path) -> Fabric:
         return Fabric(accelerator=device.type, devices=devices, loggers=logger)
     nodes = int(os.environ["SLURM_NNODES"]) if "RANK" not in os.environ and SLURMEnvironment.detect() else None
     nodes = nodes or processes // int(os.environ.get("LOCAL_WORLD_SIZE", processes))
-    strategy = DDPStrategy(broadcast_buffers=False, find_unused_parameters=True)
+    strategy = DDPStrategy(forward_sync_buffers=False, find_unused_parameters=True)
     fabric = Fabric(
         accelerator=device.type, strategy=strategy, devices=processes // nodes, num_nodes=nodes, loggers=logger
     )
