@@ -1,5 +1,7 @@
 """A checkpoint's networks and statistics, as one robot uses them."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,7 +13,7 @@ from ravla.expert.network import Expert
 from ravla.expert.pi0 import Design, Pi0Expert
 from ravla.features import Features, Shape, Sight, fast_math
 from ravla.retrieval.retriever import Retriever
-from ravla.spec import RobotSpec
+from ravla.spec import ABSOLUTE, RobotSpec
 from ravla.tensors import digest
 
 
@@ -35,6 +37,20 @@ class Model(nn.Module):
         """The expert, if it is π0's."""
         expert = self.get_submodule("expert")
         return expert if isinstance(expert, Pi0Expert) else None
+
+    def adopt(self, spec: RobotSpec, holder: str) -> None:
+        """Act for the robot `spec`, which belongs to `holder`. Raises if the model was trained for another.
+
+        Its own spec may say less: format 1 had one word for all actions, and knew no units.
+        """
+        if spec == self.spec:
+            return
+        ours = self.spec
+        if isinstance(ours.actions, str) and (ours.usual_kind == ABSOLUTE) == (spec.usual_kind == ABSOLUTE):
+            ours = replace(ours, actions=spec.actions, gripper_actions=ours.gripper_actions or spec.gripper_actions)
+        ours.require_same(spec, "the checkpoint", holder)
+        same = (self.spec.targets == spec.targets)[:, None]  # the rest were fitted as another kind, and steer nothing
+        self.spec, self.motion = spec, replace(self.motion, gain=self.motion.gain * same)
 
     def see(self, features: Features) -> Sight:
         return Sight.of(features, self.background)

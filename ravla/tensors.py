@@ -13,7 +13,7 @@ from torch import Tensor
 from ravla.errors import CheckpointError
 from ravla.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
@@ -27,9 +27,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         with safetensors.safe_open(path, "pt") as file:
             metadata, tensors = file.metadata() or {}, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         header = json.loads(metadata["ravla"])
-        if header["version"] != FORMAT_VERSION:
+        if header["version"] not in range(1, FORMAT_VERSION + 1):
             raise CheckpointError(
-                f"{path} has checkpoint format {header['version']}; this ravla reads {FORMAT_VERSION}. Upgrade ravla."
+                f"{path} has checkpoint format {header['version']}; this ravla reads up to {FORMAT_VERSION}. "
+                "Upgrade ravla."
             )
         if metadata["sha256"] != digest(tensors, metadata["ravla"]):
             raise ValueError("it fails its checksum")

@@ -12,3 +12,4 @@ gripper_actions: [6]
 window: 16
 stride: 4
 state_names: [hand x, hand y, hand z, axis-angle x, axis-angle y, axis-angle z, left finger, right finger]
+state_units: [m, m, m, axis-angle, axis-angle, axis-angle, m, m]

@@ -11,3 +11,4 @@ gripper_actions: [3]
 window: 16
 stride: 4
 state_names: [hand x, hand y, hand z, gripper opening]
+state_units: [m, m, m, fraction]

@@ -1,11 +1,12 @@
 """Episodes in, segments out."""
 
-import logging
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,27 @@ import numpy as np
 import torch
 
 from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.instructions import check_wording, resolve
 from ravla.buffer.observation import live_frames, live_state
 from ravla.buffer.store import Store
 from ravla.buffer.stored import Packed, StoredEpisode
 from ravla.buffer.task import Task
-from ravla.buffer.tasks import resolve
 from ravla.checkpoint import Checkpoint, load_models
 from ravla.config import BackboneConfig
+from ravla.data import Dataset
 from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError, RobotError
 from ravla.expert.motion import Trajectory, far_outside
 from ravla.features import choose_device
 from ravla.model import Model
+from ravla.progress import track
+from ravla.robots.inference import Conventions, moves, require_fit
+from ravla.robots.units import likely_cause, unit_ratio
 from ravla.spec import RobotSpec
 
 RECHECK_S = 0.2  # how long other writers' changes may go unnoticed
-log = logging.getLogger(__name__)
+MOST_READ = 1000  # episodes of a data set, evenly spread, that a new robot is inferred from
+FIRST = 8  # episodes of an iterator that are read before any is stored, to infer a new robot from
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Buffer:
         self._lock = threading.RLock()
         self._checked = -np.inf
         self._by_wording: dict[str, list[StoredEpisode]] = {}
+        self._aliases: dict[str, str] = {}
         self._tasks: dict[tuple[str, ...], Task] = {}
         self._resolved: dict[str | None, Task] = {}
 
@@ -83,7 +90,7 @@ class Buffer:
     def model_for(self, spec: RobotSpec) -> Model | None:
         """The checkpoint's model for this robot, if it was trained for it."""
         if model := self._models.get(spec.name):
-            model.spec.require_same(spec, "the checkpoint", str(self.store))
+            model.adopt(spec, str(self.store))
         return model
 
     @cached_property
@@ -98,14 +105,16 @@ class Buffer:
         episodes = [episodes] if isinstance(episodes, Episode) else episodes
         if isinstance(episodes, str | Path):
             raise DataError(f"Got the path {episodes}; expected episodes. Use policy.teach(path) or `ravla index`.")
-        spec, ids = None, []
-        if isinstance(episodes, Sequence):
-            for episode in episodes:
-                spec = self.check(episode, robot, spec)
-        for episode in episodes:
-            spec = self.check(episode, robot, spec)
-            ids.append(self.put(Packed(episode, spec)))
-        return ids
+        rest = iter(episodes)
+        first = list(rest if isinstance(episodes, Sequence) else islice(rest, 1 if self.store.exists else FIRST))
+        if not first:
+            return []
+        whole = isinstance(episodes, Dataset) and not self.store.exists
+        conventions = self.plan(without_frames(episodes) if whole else first, robot)  # type: ignore[arg-type]
+        for episode in first:
+            self.check(episode, conventions)
+        coming = track(chain(first, rest), "Indexing", len(episodes) if isinstance(episodes, Dataset) else 0)
+        return [self.put(Packed(episode, self.check(episode, conventions))) for episode in coming]
 
     def put(self, packed: Packed) -> str:
         """Store a checked episode. Its caches come first, so that a running policy does not stop to build them."""
@@ -113,14 +122,31 @@ class Buffer:
         self.forget()
         return packed.id
 
-    def check(self, episode: Episode, robot: Mapping[str, Any] | None, planned: RobotSpec | None) -> RobotSpec:
+    def plan(self, episodes: Sequence[Episode], robot: Mapping[str, Any] | None = None) -> Conventions:
+        """The spec and the units that new episodes must have: the buffer's, or for a new one those of `episodes`."""
+        spec = self.store.spec_for(episodes, robot, [model.spec for model in self._models.values()])
+        if stored := self.store.sample(spec):
+            return Conventions(stored, spec, str(self.store))
+        sizes = episodes[0].states.shape[1], episodes[0].actions.shape[1]
+        first = [e for e in episodes if (e.states.shape[1], e.actions.shape[1]) == sizes and moves(e)][:1]
+        return Conventions(first, spec, "the first episode")
+
+    def check(self, episode: Episode, conventions: Conventions) -> RobotSpec:
         """The spec under which `episode` would be stored. Raises if it does not fit the buffer or the checkpoint."""
-        spec = self.store.spec_for(episode, robot, planned, [model.spec for model in self._models.values()])
-        self._require_in_range(episode, episode.name, spec)
-        return spec
+        if not isinstance(episode, Episode):
+            raise DataError(f"Got a {type(episode).__name__}; expected a ravla.Episode.")
+        require_fit(episode, conventions.spec, str(self.store))
+        self._require_in_range(episode, episode.name, conventions.spec)
+        conventions.require(episode)
+        return conventions.spec
 
     def remove(self, ids: Iterable[str]) -> None:
         self.store.remove(ids)
+        self.forget()
+
+    def alias(self, task: str, wording: str) -> None:
+        """Let `wording` name the taught `task` too. It is stored with the buffer."""
+        self.store.alias(task, wording)
         self.forget()
 
     def search(
@@ -153,12 +179,10 @@ class Buffer:
         """The task that `instruction` means. It is the same object until its demonstrations change."""
         with self._lock:
             known = self.wordings()
-            if not isinstance(instruction, str | None) or instruction not in self._resolved:
-                wordings = tuple(known if instruction is None else resolve(instruction, known))
+            if (instruction if instruction is None else check_wording(instruction)) not in self._resolved:
+                wordings = tuple(known if instruction is None else resolve(instruction, known, self._aliases))
                 if wordings not in self._tasks:
                     self._tasks[wordings] = self._new_task(wordings)
-                if instruction not in (None, *wordings):
-                    log.info("Taking %r to mean %r.", instruction, wordings[0])
                 if len(self._resolved) > 1000:
                     self._resolved.clear()
                 self._resolved[instruction] = self._tasks[wordings]
@@ -183,21 +207,28 @@ class Buffer:
             for episode in self.episodes:
                 if episode.retrievable:
                     by_wording.setdefault(episode.instruction, []).append(episode)
+            aliases = self.store.aliases()
         except BaseException:
             self.forget()
             raise
-        if by_wording != self._by_wording:
+        if (by_wording, aliases) != (self._by_wording, self._aliases):
             same = {wording for wording, episodes in by_wording.items() if self._by_wording.get(wording) == episodes}
             self._tasks = {wordings: task for wordings, task in self._tasks.items() if same >= set(wordings)}
-            self._by_wording, self._resolved = by_wording, {}
+            self._by_wording, self._aliases, self._resolved = by_wording, aliases, {}
 
     def _require_in_range(self, episode: Trajectory, name: str, spec: RobotSpec) -> None:
         if (model := self.model_for(spec)) is None:
             return
         tables = {
-            "state": (episode.states, model.motion.state_range),
-            "action": (episode.actions, model.motion.action_range),
+            "state": (spec.state_space.near(episode.states, model.motion.state_mean), model.motion.state_range),
+            "action": (spec.action_space.near(episode.actions, model.motion.action_mean), model.motion.action_range),
         }
+        placed = episode.states[:, spec.positions]
+        if moves(episode) and (ratio := unit_ratio(placed, model.motion.state_range[:, spec.positions])):
+            raise RobotError(
+                f"{name} has its state from {placed.min():.4g} to {placed.max():.4g}, which beside what the "
+                f"checkpoint knows of the robot {spec.name!r} is {likely_cause(ratio)}. Convert its units."
+            )
         for what, (values, known) in tables.items():
             if (i := far_outside(values, known)) is not None:
                 raise RobotError(
@@ -205,3 +236,13 @@ class Buffer:
                     f"{values[:, i].min():.4g} to {values[:, i].max():.4g}, but the checkpoint knows the robot "
                     f"{spec.name!r} from {known[0, i]:.4g} to {known[1, i]:.4g}. Check its units and conventions."
                 )
+
+
+def without_frames(dataset: Dataset) -> list[Episode]:
+    """The sound episodes of `dataset`, small enough to be held all at once."""
+    episodes = []
+    for number in range(0, len(dataset), -(-len(dataset) // MOST_READ)):
+        with suppress(DataError):
+            episode = dataset.load(number)
+            episodes.append(replace(episode, images=dict.fromkeys(episode.images, range(len(episode)))))  # type: ignore[arg-type]
+    return episodes

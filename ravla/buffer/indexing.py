@@ -15,19 +15,20 @@ from pathlib import Path
 
 import numpy as np
 
-from ravla.buffer.buffer import Buffer
+from ravla.buffer.buffer import Buffer, without_frames
 from ravla.buffer.caches import Encoder
 from ravla.buffer.estimate import announce
 from ravla.buffer.frames import square
 from ravla.buffer.settings import Settings
 from ravla.buffer.store import Store
-from ravla.buffer.stored import DamagedEpisodeError, EpisodeRemovedError, Packed
+from ravla.buffer.stored import DamagedEpisodeError, EpisodeRemovedError, Packed, origin
 from ravla.config import PI0
 from ravla.data import Dataset, ReadOptions, open_dataset
 from ravla.episode import Episode
 from ravla.errors import ConfigError, DataError, RobotError
 from ravla.processes import rank_and_count
 from ravla.progress import track
+from ravla.robots.inference import Conventions
 from ravla.spec import RobotSpec
 
 LONGEST_JOB = timedelta(days=14)
@@ -61,7 +62,8 @@ def index(
             log.warning("%s", problem)
     firsts = [_first_sound(dataset) for dataset in datasets]
     buffer = settings.open(store)
-    spec = plan(buffer, firsts, settings) if datasets else store.spec
+    conventions = plan(buffer, datasets, firsts, settings) if datasets else None
+    spec = conventions.spec if conventions else store.spec
     encoder = Encoder(buffer.backbone, buffer.device, buffer.model_for(spec))
     current = [encoder.feature_cache, encoder.key_cache]  # loads the backbone, which may fail, before any write
     if first_process:
@@ -69,7 +71,7 @@ def index(
         store.shelf.sweep()
         if clear:
             store.clear_caches(keep=current)
-    done = _gather(_add(buffer, datasets, firsts[0], spec, encoder) if datasets else _build(buffer, encoder))
+    done = _gather(_add(buffer, datasets, firsts[0], conventions, encoder) if conventions else _build(buffer, encoder))
     if done:  # a run that indexes two versions of one source wants both
         done.outdated = sorted(set(done.outdated) - {*done.added, *done.present})
         if replace:
@@ -77,17 +79,19 @@ def index(
     return done
 
 
-def plan(buffer: Buffer, episodes: Sequence[Episode], settings: Settings) -> RobotSpec:
-    """The spec that `episodes`, one from each source, share. Raises before anything is stored if they do not."""
-    spec = None
-    for episode in episodes:
+def plan(buffer: Buffer, datasets: Sequence[Dataset], firsts: Sequence[Episode], settings: Settings) -> Conventions:
+    """What the sources share with each other and the buffer. Raises before anything is stored if they do not fit."""
+    episodes = list(firsts) if buffer.store.exists else [e for dataset in datasets for e in without_frames(dataset)]
+    for episode in (*episodes, *firsts):
         episode.robot = settings.robot.get("name", episode.robot)
-        spec = buffer.check(episode, settings.robot, spec)
-    return spec or buffer.spec
+    conventions = buffer.plan(episodes, settings.robot)
+    for episode in firsts:
+        buffer.check(episode, conventions)
+    return conventions
 
 
 def _first_sound(dataset: Dataset) -> Episode:
-    """The episode that the robot is inferred from; it is the same one in every process."""
+    """It is the same one in every process."""
     errors = []
     for number in range(len(dataset)):
         try:
@@ -115,13 +119,18 @@ def _describe(store: Store, spec: RobotSpec, encoder: Encoder, has_checkpoint: b
     )
 
 
-def _add(buffer: Buffer, datasets: Sequence[Dataset], first: Episode, spec: RobotSpec, encoder: Encoder) -> Indexed:
+def _add(
+    buffer: Buffer, datasets: Sequence[Dataset], first: Episode, conventions: Conventions, encoder: Encoder
+) -> Indexed:
+    spec = conventions.spec
     done, there, earlier = Indexed(), set[str](), defaultdict(list)
     for stored in buffer.store.survey()[0]:
         there.add(stored.id)
-        earlier[stored.source].append(stored.id)
+        earlier[stored.origin].append(stored.id)
     work = [(dataset, number) for dataset in datasets for number in range(len(dataset))]
-    segments = sum(-(-d.lengths[number] // spec.stride) for d, number in work if d.sources[number] not in earlier)
+    segments = sum(
+        -(-d.lengths[number] // spec.stride) for d, number in work if origin(d.sources[number]) not in earlier
+    )
     with suppress(DataError):  # the loop below names it
         announce(segments, _frames(first, spec), encoder, buffer.store.path, stores_frames=True)
     rank, processes = rank_and_count()
@@ -130,7 +139,7 @@ def _add(buffer: Buffer, datasets: Sequence[Dataset], first: Episode, spec: Robo
     def pack(dataset: Dataset, number: int) -> tuple[Episode, Packed]:
         episode = dataset.load(number)
         episode.robot = spec
-        return episode, Packed(episode, buffer.check(episode, None, spec))
+        return episode, Packed(episode, buffer.check(episode, conventions))
 
     for packing in track(_one_ahead(pack, share), "Indexing", len(share)):
         try:
@@ -142,7 +151,7 @@ def _add(buffer: Buffer, datasets: Sequence[Dataset], first: Episode, spec: Robo
             continue
         (done.present if episode_id in there else done.added).append(episode_id)
         there.add(episode_id)
-        for old in earlier[episode.source]:
+        for old in earlier[origin(episode.source)]:
             if old != episode_id:
                 log.warning("%s has changed since it was indexed as %s; it is now %s.", episode.name, old, episode_id)
                 done.outdated.append(old)

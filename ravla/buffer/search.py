@@ -11,10 +11,10 @@ import numpy as np
 import safetensors.numpy
 
 from ravla.buffer.caches import Caches
+from ravla.buffer.instructions import normalised
 from ravla.buffer.records import read_summary, write_summary
 from ravla.buffer.store import CACHES, INDEX
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
-from ravla.buffer.tasks import words
 from ravla.progress import track
 
 APPROXIMATE_ABOVE = 50_000  # keys
@@ -148,7 +148,7 @@ class ApproximateIndex(Index):
 
 def _file_name(episodes: Sequence[StoredEpisode], caches: Caches) -> str:
     """One file for each task, and one for all tasks together."""
-    tasks = {" ".join(words(instruction)) for instruction in {episode.instruction for episode in episodes}}
+    tasks = {ascii(normalised(instruction)) for instruction in {episode.instruction for episode in episodes}}
     task = hashlib.sha256(tasks.pop().encode()).hexdigest()[:16] if len(tasks) == 1 else "all"
     return f"{CACHES}/{caches.encoder.key_cache}/{INDEX}{task}"
 

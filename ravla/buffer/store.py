@@ -9,26 +9,28 @@ import logging
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ravla.buffer.aliases import delete_alias, read_aliases, write_alias
+from ravla.buffer.instructions import check_wording, listed, normalised, same_wording
 from ravla.buffer.records import read_summary, write_summary
-from ravla.buffer.robots import infer_spec, require_fit
 from ravla.buffer.shelf import Folder, Memory, Shelf
 from ravla.buffer.stored import EpisodeRemovedError, Packed, StoredEpisode, episode_file
-from ravla.buffer.tasks import named_exactly
 from ravla.episode import Episode
-from ravla.errors import ConfigError, DataError, EmptyBufferError, StoreError
+from ravla.errors import ConfigError, DataError, EmptyBufferError, InstructionError, StoreError
+from ravla.robots.inference import infer_spec, reconsidered, require_fit
 from ravla.spec import RobotSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "buffer.json"
 CACHES = "caches"
 CATALOGUE = f"{CACHES}/catalogue"  # the episodes' headers, so that a large buffer opens without reading each
 UNCATALOGUED = 200  # episodes that may be read singly before it is written again
 INDEX = "index-"  # the start of a search index's name, in a key cache
+SAMPLE = 32  # episodes that stand for the buffer
 _ID = "[0-9a-f]{16}"
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,7 @@ class Store:
         self.path = None if path is None else Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
         self.shelf: Shelf = Memory() if self.path is None else Folder(self.path)
         self._spec: RobotSpec | None = None
+        self._header = b""  # as it was when the spec was read
         self._known: dict[str, StoredEpisode] = {}
         if self.path is not None:
             occupied = self.shelf.names(".") or self.shelf.has(".")
@@ -75,6 +78,16 @@ class Store:
     def ids(self) -> list[str]:
         return self._ids_in("episodes", r"\.zip")
 
+    def sample(self, spec: RobotSpec) -> list[StoredEpisode]:
+        """A few sound episodes, with their states and actions read."""
+        episodes = []
+        for episode_id in self.ids()[:SAMPLE]:
+            with suppress(StoreError):
+                episode = StoredEpisode(self.shelf, episode_id, spec)
+                episode.states, episode.actions  # noqa: B018
+                episodes.append(episode)
+        return episodes
+
     def _ids_in(self, folder: str, suffix: str = "") -> list[str]:
         """Other files, such as those that a file manager leaves, are neither read nor deleted."""
         return [match[1] for match in map(re.compile(f"({_ID}){suffix}").fullmatch, self.shelf.names(folder)) if match]
@@ -89,6 +102,7 @@ class Store:
 
     def survey(self) -> tuple[list[StoredEpisode], list[StoreError]]:
         """The episodes that open, oldest first, and an error for each one that does not."""
+        self._require_same_buffer()
         found, damaged, opened = {}, [], 0
         known = self._known or self._catalogued()
         for episode_id in self.ids():
@@ -119,30 +133,31 @@ class Store:
 
     def spec_for(
         self,
-        episode: Episode,
+        episodes: Sequence[Episode],
         corrections: Mapping[str, Any] | None = None,
-        planned: RobotSpec | None = None,
         known: Iterable[RobotSpec] = (),
     ) -> RobotSpec:
-        """The spec under which `episode` would be stored: the buffer's, else the `planned` one, else its own.
+        """The spec under which `episodes` would be stored: the buffer's, or else their own.
 
-        Raises if the episode, or the user's corrections, do not fit that spec.
+        Raises if the first of them, or the user's corrections, do not fit that spec.
         """
-        if not isinstance(episode, Episode):
-            raise DataError(f"Got a {type(episode).__name__}; expected a ravla.Episode.")
-        spec = self.spec if self.exists else planned or infer_spec(episode, corrections, known)
+        for episode in episodes:
+            if not isinstance(episode, Episode):
+                raise DataError(f"Got a {type(episode).__name__}; expected a ravla.Episode.")
+        spec = self.spec if self.exists else infer_spec(episodes, corrections, known)
         if corrections:
             spec.require_same(RobotSpec.from_dict(spec.to_dict() | dict(corrections)), str(self), "The robot given")
-        require_fit(episode, spec, str(self))
+        require_fit(episodes[0], spec, str(self))
         return spec
 
     def add(self, episode: Episode, spec: RobotSpec | None = None) -> str:
         """Store one episode, unless it is there already, and return its id."""
-        return self.put(Packed(episode, spec or self.spec_for(episode)))
+        return self.put(Packed(episode, spec or self.spec_for([episode])))
 
     def put(self, packed: Packed, prepare: Callable[[StoredEpisode], None] = lambda episode: None) -> str:
         """`add`, for an episode that is packed. `prepare` can read it before any other reader does."""
-        if not self.exists:
+        self._require_same_buffer()
+        if not self.shelf.has(HEADER):
             self._write_header(packed.spec)
         self.spec.require_same(packed.spec, str(self), packed.name)  # another writer may have made the buffer first
         prepare(episode := StoredEpisode(packed, packed.id, packed.spec))
@@ -157,19 +172,45 @@ class Store:
         ids = [ids] if isinstance(ids, str) else list(ids)
         if unknown := sorted(set(ids) - set(self.ids())):
             raise StoreError(f"There is no episode {unknown[0]!r} in {self}. `ravla inspect` lists the ids.")
-        if listed := self._catalogued():  # the same episode may come back from another source
-            self._catalogue(listed[episode_id] for episode_id in listed.keys() - set(ids))
+        if known := self._catalogued():  # the same episode may come back from another source
+            self._catalogue(known[episode_id] for episode_id in known.keys() - set(ids))
         for episode_id in ids:
             for cache in self.shelf.names(CACHES):  # first, so that a kill leaves nothing without an owner
                 self.shelf.delete(f"{CACHES}/{cache}/{episode_id}")
             self.shelf.delete(episode_file(episode_id))
+        if aliases := self.aliases():  # a task that is taught again may not be the same
+            taught = {normalised(episode.instruction) for episode in self.survey()[0]}
+            for alias in [alias for alias, task in aliases.items() if normalised(task) not in taught]:
+                self.remove_alias(alias)
 
     def ids_of_task(self, instruction: str) -> list[str]:
-        """The episodes that are worded as `instruction` is, but for case, spacing and punctuation."""
+        """The episodes that were taught with this wording."""
         if not (episodes := self.episodes):
             raise self.empty_error()
-        wordings = named_exactly(instruction, list(dict.fromkeys(episode.instruction for episode in episodes)))
+        tasks = list(dict.fromkeys(episode.instruction for episode in episodes))
+        if not (wordings := same_wording(check_wording(instruction), tasks)):
+            raise InstructionError(f"No task is worded {instruction!r:.200}. The taught tasks are {listed(tasks)}.")
         return [episode.id for episode in episodes if episode.instruction in wordings]
+
+    def aliases(self) -> dict[str, str]:
+        """Each alias with the taught wording that it stands for."""
+        return read_aliases(self.shelf)
+
+    def alias(self, task: str, wording: str) -> None:
+        """Let `wording` name the taught `task` too. Raises if it names another."""
+        self.ids_of_task(task)
+        aliases = self.aliases()
+        named = same_wording(check_wording(wording), [episode.instruction for episode in self.episodes])
+        named += [aliases[alias] for alias in same_wording(wording, list(aliases))]
+        if not named:
+            write_alias(self.shelf, task, wording)
+        elif not same_wording(task, named[:1]):
+            raise InstructionError(
+                f"{wording!r} already names the task {named[0]!r}. Choose another wording, or remove that one first."
+            )
+
+    def remove_alias(self, wording: str) -> None:
+        delete_alias(self.shelf, wording)
 
     def cached(self) -> dict[str, list[str]]:
         """Each cache's name, with the ids of the episodes that it has entries for."""
@@ -203,21 +244,30 @@ class Store:
     def _read_header(self) -> RobotSpec:
         try:
             with self.shelf.open(HEADER) as file:
-                header = json.loads(file.read())
+                header = json.loads(content := file.read())
             if header["format"] != "ravla-buffer":
                 raise ValueError("it is not a ravla buffer's header")
-            if header["version"] != FORMAT_VERSION:
+            if header["version"] not in range(1, FORMAT_VERSION + 1):
                 raise StoreError(
-                    f"{self.shelf} has buffer format {header['version']}; this ravla reads {FORMAT_VERSION}. "
+                    f"{self.shelf} has buffer format {header['version']}; this ravla reads up to {FORMAT_VERSION}. "
                     "Upgrade ravla."
                 )
             if header["crc32"] != _checksum(header["robot"]):
                 raise ValueError("the robot spec fails its checksum")
-            return RobotSpec.from_dict(header["robot"])
+            spec, self._header = RobotSpec.from_dict(header["robot"]), content
         except (OSError, ValueError, KeyError, TypeError, RecursionError, ConfigError) as error:
             raise StoreError(
                 f"{self.shelf}/{HEADER} is damaged or was edited ({error}). Restore it, or index into a new buffer."
             ) from error
+        return reconsidered(spec, self.sample(spec)) if header["version"] == 1 else spec
+
+    def _require_same_buffer(self) -> None:
+        with suppress(FileNotFoundError), self.shelf.open(HEADER) as file:
+            if self._header and file.read() != self._header:
+                raise StoreError(
+                    f"{self.shelf} has been replaced by a buffer with another robot spec. Load the policy again, or "
+                    "start the server again."
+                )
 
 
 def _checksum(robot: dict[str, Any]) -> int:

@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property
+from pathlib import PureWindowsPath
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -25,6 +26,16 @@ IN_MEMORY = 8 << 20  # bytes
 
 def episode_file(episode_id: str) -> str:
     return f"episodes/{episode_id}.zip"
+
+
+def origin(source: str) -> str:
+    """Tells a source from others of its name, without giving its folders away."""
+    return hashlib.sha256(ascii(source).encode()).hexdigest()[:16]
+
+
+def _without_folders(source: str) -> str:
+    path = PureWindowsPath(source)  # which knows both kinds of separator
+    return path.name if path.root else source
 
 
 class Packed:
@@ -76,7 +87,8 @@ def _write(episode: Episode, spec: RobotSpec, file: IO[bytes]) -> str:
                 archive.writestr(f"frames/{number}/{step}.jpg", compress(frame))
             if not shows_something:
                 blank.append(camera)
-        header |= {"id": digest.hexdigest()[:16], "source": episode.source, "blank": blank, "added": time.time_ns()}
+        header |= {"id": digest.hexdigest()[:16], "blank": blank, "added": time.time_ns()}
+        header |= {"source": _without_folders(episode.source), "origin": origin(episode.source)}
         archive.writestr("episode.json", json.dumps(header))
     return str(header["id"])
 
@@ -101,6 +113,7 @@ class StoredEpisode:
         self.header = header
         self.instruction: str = header["instruction"]
         self.source: str = header["source"]
+        self.origin: str = header.get("origin") or origin(self.source)  # format 1 kept the whole path
         self.steps: int = header["steps"]
         self.retrievable: bool = header["retrievable"]
         self.variant: str = header["variant"]
@@ -135,10 +148,10 @@ class StoredEpisode:
             members = [name for name in archive.namelist() if name.startswith("labels/")]
             return {name.removeprefix("labels/").removesuffix(".npy"): _array(archive, name) for name in members}
 
-    def frames(self, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+    def frames(self, start: int = 0, stop: int | None = None, every: int = 1) -> Iterator[np.ndarray]:
         """The first frame of each segment from `start` to `stop`: uint8 (cameras, size, size, 3)."""
         with self._archive() as archive:
-            for segment in range(self.segments)[start:stop]:
+            for segment in range(self.segments)[start:stop:every]:
                 names = (f"frames/{c}/{segment * self.spec.stride}.jpg" for c in range(len(self.spec.cameras)))
                 yield np.stack([decompress(archive.read(name)) for name in names])
 

@@ -11,6 +11,9 @@ from ravla.buffer.caches import Caches
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
 from ravla.expert.motion import Motion
 from ravla.progress import track
+from ravla.robots.grasps import Grasps
+from ravla.robots.limits import Limits
+from ravla.robots.stalls import Stalls
 
 SAMPLE = 64  # episodes that stand for a task too large to read
 
@@ -31,7 +34,8 @@ class Task:
         self._index = search.ApproximateIndex(episodes, caches) if large else search.ExactIndex(keys)
         self.episodes, self.sample = list(self._index.episodes), list(keys)
         self.keys = _KeysOnDisk(self.episodes, caches) if large else keys
-        self.instruction = self.episodes[0].instruction
+        self.instruction, self.spec = self.episodes[0].instruction, self.episodes[0].spec
+        self.trained = caches.encoder.model.motion if caches.encoder.model else None
 
     def search(self, key: np.ndarray, k: int) -> list[search.Hit]:
         """Episode, segment and similarity of the `k` nearest segments."""
@@ -39,7 +43,26 @@ class Task:
 
     @cached_property
     def motion(self) -> Motion:
-        return Motion.fit(self.sample, self.sample[0].spec)
+        return Motion.fit(self.sample, self.spec)
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """A few hundred of the demonstrated states, with the starts among them."""
+        states = np.concatenate([episode.states for episode in self.sample])
+        starts = [episode.states[0] for episode in self.sample[:SAMPLE]]
+        return np.vstack([*starts, states[:: -(-len(states) // 256)]])
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(self.sample, self.motion, self.spec, self.trained)
+
+    @cached_property
+    def grasps(self) -> Grasps:
+        return Grasps(self.sample, self.motion, self.spec, self.trained)
+
+    @cached_property
+    def stalls(self) -> Stalls:
+        return Stalls(self.sample, self.motion, self.spec)
 
     @cached_property
     def usual_distance(self) -> float:

@@ -1,4 +1,4 @@
-"""`ravla index`, `ravla inspect` and `ravla remove`."""
+"""`ravla index`, `ravla inspect`, `ravla alias` and `ravla remove`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -56,11 +56,14 @@ def index(
     store = Store(output, create=bool(sources))
     from ravla.buffer.indexing import index
 
+    new = not store.exists
     if (done := index(sources, store, settings, replace=replace, clear=clear)) is None:
         return
     if json:
         print_json(asdict(done))
     elif sources:
+        if new and store.exists:
+            print_table(f"The robot {store.spec.name!r}:", ["dimension", "meaning", "unit"], store.spec.table())
         stdout(f"Added {len(done.added)} episode(s) to {output}; {len(done.present)} were there already.")
         if done.outdated:
             fate = "were removed" if replace else "are kept, and can be retrieved; add --replace to remove them"
@@ -114,17 +117,34 @@ def inspect(
         raise StoreError("\n".join([f"{len(report.damaged)} part(s) of {report.path} are damaged.", *report.damaged]))
 
 
+def alias(
+    buffer: Annotated[str, Argument(help="The buffer.")],
+    task: Annotated[str, Argument(help="The task, as it was taught.")],
+    wording: Annotated[str, Argument(help="Another wording, which is to run the same demonstrations.")],
+) -> None:
+    """Give a taught task another wording. Only taught wordings and their aliases run."""
+    from ravla.buffer.store import Store
+
+    Store(buffer, create=False).alias(task, wording)
+    stdout(f"{wording!r} now runs {task!r}.")
+
+
 def remove(
     buffer: Annotated[str, Argument(help="The buffer.")],
     task: Annotated[str | None, Option(metavar="TEXT", help="Every episode with this instruction.")] = None,
     episode: Annotated[list[str] | None, Option(metavar="ID", help="An episode's id; may be repeated.")] = None,
+    alias: Annotated[str | None, Option(metavar="TEXT", help="An alias; its task stays.")] = None,
 ) -> None:
-    """Delete episodes from a buffer, with their caches."""
+    """Delete episodes from a buffer, with their caches; or an alias."""
     from ravla.buffer.store import Store
 
-    if (task is None) == (not episode):
-        raise ConfigError("Say what to remove with either --task TEXT or --episode ID; `ravla inspect` lists both.")
+    if (task is not None) + bool(episode) + (alias is not None) != 1:
+        raise ConfigError("Say what to remove with either --task, --episode or --alias; `ravla inspect` lists them.")
     store = Store(buffer, create=False)
+    if alias is not None:
+        store.remove_alias(alias)
+        stdout(f"Removed the alias {alias!r} from {buffer}.")
+        return
     ids = set(episode or store.ids_of_task(task or ""))
     store.remove(ids)
     stdout(f"Removed {len(ids)} episode(s) from {buffer}; {len(store.ids())} remain.")

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from ravla.buffer.buffer import Task
+from ravla.buffer.instructions import normalised
 from ravla.buffer.stored import StoredEpisode
-from ravla.buffer.tasks import words
 from ravla.config import CONTEXTS
 from ravla.errors import DataError
 from ravla.expert.motion import Motion
 from ravla.inspection.plots import action_charts, write_page
-from ravla.policy import Policy
+from ravla.policy import Policy, Session
 from ravla.progress import track
 
 BASELINES = ("replay", "track")
@@ -38,10 +38,10 @@ def predict_held_out(policy: Policy) -> list[Prediction]:
     model = buffer.model_for(buffer.spec)
     seen = buffer.checkpoint.trained_on if buffer.checkpoint else set()
     unseen = [episode for episode in episodes if episode.motion not in seen]
-    by_task: dict[tuple[str, ...], list[StoredEpisode]] = {}
+    by_task: dict[str, list[StoredEpisode]] = {}
     for episode in episodes:
-        by_task.setdefault(tuple(words(episode.instruction)), []).append(episode)
-    others = {e: [o for o in by_task[tuple(words(e.instruction))] if o.motion != e.motion] for e in unseen}
+        by_task.setdefault(normalised(episode.instruction), []).append(episode)
+    others = {e: [o for o in by_task[normalised(e.instruction)] if o.motion != e.motion] for e in unseen}
     scored = [episode for episode in unseen if others[episode]]
     if not scored:
         found = "none has a second demonstration of its task" if unseen else "the checkpoint trained on all of them"
@@ -60,14 +60,14 @@ def predict_held_out(policy: Policy) -> list[Prediction]:
 
 def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], motion: Motion) -> Prediction:
     spec, caches = episode.spec, next(iter(policies.values())).buffer.caches
-    sessions = {method: policy.session() for method, policy in policies.items()}
+    sessions = {method: Session(policy, recorded=True) for method, policy in policies.items()}
     chunks: dict[str, list[np.ndarray]] = {method: [] for method in [*sessions, HOLD]}
     reads_frames = any(policy.pi0 or method in CONTEXTS["prompt"] for method, policy in policies.items())
     for segment, frames in enumerate(episode.frames() if reads_frames else [None] * episode.segments):
         step, features = segment * spec.stride, caches.features(episode, segment, segment + 1)
         for method, session in sessions.items():
-            chunks[method].append(session.step(task, features, episode.states[step], frames=frames).chunk)
-        still = motion.hold(episode.states[step], episode.actions[max(step - 1, 0)], spec)
+            chunks[method].append(session.step(task, features, episode.states[step], spec.stride, frames).chunk)
+        still = task.limits.hold(episode.states[step], episode.actions[max(step - 1, 0)])
         chunks[HOLD].append(np.tile(still, (spec.window, 1)))
     steps = np.arange(episode.segments)[:, None] * spec.stride + np.arange(spec.window)
     recorded, stacked = steps < len(episode), {method: np.stack(rows) for method, rows in chunks.items()}
@@ -76,7 +76,7 @@ def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], mo
         episode,
         {method: np.concatenate(rows[:, : spec.stride])[: len(episode)] for method, rows in stacked.items()},
         {
-            m: float(np.sqrt(np.mean(((rows[recorded] - truth) / motion.action_scale) ** 2)))
+            m: float(np.sqrt(np.mean((spec.action_space.difference(rows[recorded], truth) / motion.action_scale) ** 2)))
             for m, rows in stacked.items()
         },
     )

@@ -18,6 +18,7 @@ class Trial:
     seed: int
     success: bool
     steps: int
+    failure: str | None = None  # the policy's own reason for stopping, if it gave one
 
 
 def require_robot(simulator: Simulator, spec: RobotSpec) -> None:
@@ -37,7 +38,7 @@ def require_robot(simulator: Simulator, spec: RobotSpec) -> None:
 def run_trial(
     policy: Policy, simulator: Simulator, seed: int, watch: Callable[[Observation, Output], None] | None = None
 ) -> Trial:
-    """Run until the first success, the step limit, or a state that the policy refuses, as after a collision.
+    """Run until the first success, the step limit, or an observation that the policy refuses, as after a collision.
 
     The policy gets images, state and instruction only.
     """
@@ -52,13 +53,14 @@ def run_trial(
             if not steps:  # the environment does not fit the demonstrations
                 raise
             log.warning("The trial from seed %d fails at step %d, where the policy stops: %s", seed, steps, error)
-            return Trial(seed, False, steps)
+            return Trial(seed, False, steps, str(error))
         if watch:
             watch(seen, output)
-        for action in cycle(output.actions) if output.done else output.actions:  # holding still needs no more looks
+        holding = output.done or output.failure  # which needs no more looks
+        for action in cycle(output.actions) if holding else output.actions:
             success, ended = simulator.step(action)
             steps += 1
             if success or ended or steps >= simulator.max_steps:
                 if watch:
                     watch(simulator.observe(), output)
-                return Trial(seed, success, steps)
+                return Trial(seed, success, steps, output.failure)

@@ -43,9 +43,9 @@ def describe(state: np.ndarray, shown: np.ndarray, segment: int, motion: Motion,
     """The comparer's numbers: the robot's `state` beside the states `shown` by a demonstration, around `segment`."""
     last, step = len(shown) - 1, segment * spec.stride
     others = np.clip([*(step + n * spec.stride for n in (-4, -1, *LOOK_AHEAD)), last], 0, last)
-    then = (shown[step] - motion.state_mean) / motion.state_scale
-    now = (state - motion.state_mean) / motion.state_scale
-    path = (shown[others] - shown[step]) / motion.state_scale
+    now = motion.normalised(state, spec)
+    then = now + spec.state_space.difference(shown[step], state) / motion.state_scale
+    path = spec.state_space.difference(shown[others], shown[step]) / motion.state_scale
     remaining = min((last - step) / spec.stride / LOOK_AHEAD[-1], 2)
     return np.concatenate([now - then, now, then, path.ravel(), [remaining]]).astype(np.float32)
 

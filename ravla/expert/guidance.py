@@ -11,7 +11,7 @@ from ravla.expert.comparer import Comparer, describe
 from ravla.expert.motion import Motion, Trajectory, chunk_at
 from ravla.expert.network import Context
 from ravla.features import Sight
-from ravla.spec import RobotSpec
+from ravla.spec import DELTA, VELOCITY, RobotSpec
 
 SEARCH = 1.0  # strides on either side of the expected step
 PLACE, GRIP, PACE = 0.12, 0.35, 0.5  # equally bad: these shares of the arm's and a gripper's spread, and of a stride
@@ -35,8 +35,8 @@ def path(shown: Trajectory, steps: np.ndarray, spec: RobotSpec) -> np.ndarray:
     actions the path goes straight on past its end."""
     last = len(shown.states) - 1
     states = shown.states[np.minimum(steps, last)]
-    if spec.actions == "delta":
-        velocity = (shown.states[last] - shown.states[last - 1])[list(spec.positions)]
+    if spec.usual_kind == DELTA:
+        velocity = spec.state_space.difference(shown.states[last], shown.states[last - 1])[list(spec.positions)]
         states[:, spec.positions] += np.maximum(steps - last, 0)[:, None] * velocity
     return states
 
@@ -45,7 +45,7 @@ def gaps(match: Match, steps: np.ndarray, state: np.ndarray, spec: RobotSpec) ->
     """(steps, S): the shifted demonstration's states less the robot's."""
     states = path(match.shown, steps, spec)
     states[:, spec.positions] += match.offset
-    return states - state
+    return spec.state_space.difference(states, state)
 
 
 def mismatch(gap: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
@@ -93,11 +93,18 @@ def compare(
     return matches
 
 
+def shown_chunk(shown: Trajectory, step: int, state: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
+    """The demonstration's actions from `step`, for a robot at `state`. Velocities end with the demonstration."""
+    chunk = chunk_at(shown.actions, step, spec.window)
+    chunk[max(len(shown.actions) - step, 0) :, np.array(spec.kinds) == VELOCITY] = 0
+    return motion.unwrap(chunk, state, spec)
+
+
 def aimed_chunk(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
     """The demonstration's next actions, re-aimed at its shifted path."""
     error = gaps(match, np.array([match.step]), state, spec)[0]
-    chunk = chunk_at(match.shown.actions, match.step, spec.window)
-    return motion.clip(motion.re_aim(chunk, match.offset, error, spec), spec)
+    chunk = shown_chunk(match.shown, match.step, state, motion, spec)
+    return motion.re_aim(chunk, match.offset, error, spec).clip(*motion.bounds(spec))
 
 
 def weights(matches: Sequence[Match]) -> np.ndarray:
@@ -125,5 +132,5 @@ def guide(
     aimed = stacked([normalised(aimed_chunk(match, state, motion, spec)) for match, state in rows])
     shares = stacked([share for row in range(0, len(rows), count) for share in weights(matches[row : row + count])])
     gap = stacked([gaps(match, np.array([match.step]), state, spec)[0] / motion.state_scale for match, state in rows])
-    shown = stacked([normalised(chunk_at(match.shown.actions, match.step, spec.window)) for match in matches])
+    shown = stacked([normalised(shown_chunk(match.shown, match.step, state, motion, spec)) for match, state in rows])
     return (aimed * shares[..., None, None]).sum(1), Context(then, gap, shown)

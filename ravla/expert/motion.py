@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ravla.spec import RobotSpec
+from ravla.rotations import Space, nearest
+from ravla.spec import VELOCITY, RobotSpec
 
 # Delta actions try to remove a share of a position error before the next look. An arm lags, so that share must be
 # smaller when looks follow each other closely.
@@ -34,7 +35,7 @@ class Motion:
     action_scale: np.ndarray
     action_range: np.ndarray
     action_step: np.ndarray  # the largest change from one action to the next
-    # Delta actions: action = gain @ (change of state in a step). Absolute ones: action = gain @ state + bias ± lead.
+    # A change or a velocity: action = gain @ (change of state in a step). A target: action = gain @ state + bias ± lead.
     gain: np.ndarray  # (A, S)
     bias: np.ndarray
     lead: np.ndarray
@@ -42,16 +43,16 @@ class Motion:
     @classmethod
     def fit(cls, episodes: Sequence[Trajectory], spec: RobotSpec, scenes: Sequence[Hashable] = ()) -> "Motion":
         """With the `scenes` of the episodes, the state's spread is that within a scene: tables differ in height."""
+        episodes = unwrapped(episodes, spec.state_space, spec.action_space)
         states = np.concatenate([episode.states for episode in episodes]).astype(np.float64)
         actions = np.concatenate([episode.actions for episode in episodes]).astype(np.float64)
-        if spec.actions == "absolute":
-            gain, bias = _fit_absolute(states, actions)
-        else:
-            gain, bias = _fit_delta(episodes, spec), np.zeros(spec.action_dim)
+        gain, bias = _fit_targets(states, actions)
+        gain[~spec.targets], bias[~spec.targets] = 0, 0
+        read_back = (gain[spec.arm_targets] != 0).any(0)  # state dimensions that targets account for
+        gain[~spec.targets] = _fit_changes(episodes, spec, [i for i in spec.arm if not read_back[i]])[~spec.targets]
         limits = np.stack([actions.min(0), actions.max(0)])
-        if spec.actions == "delta":  # an arm that can go one way can go the other, or stop
-            arm = ~np.isin(np.arange(spec.action_dim), spec.gripper_actions)
-            limits[:, arm] = np.outer([-1, 1], np.abs(limits).max(0))[:, arm]
+        both_ways = np.outer([-1, 1], np.abs(limits).max(0))  # what can go one way can go the other, or stop
+        limits = np.where(spec.targets, limits, both_ways)
         values = (
             *(
                 states.mean(0),
@@ -70,35 +71,41 @@ class Motion:
 
         `error` is that shifted path's state minus the robot's.
         """
-        gain = self.gain.copy()
-        gain[list(spec.gripper_actions)] = 0
-        if spec.actions == "absolute":
-            return chunk + (offset @ gain[:, spec.positions].T)[..., None, :]
+        gain = self.gain * ~spec.grips[:, None]
         share = min(spec.stride / spec.fps / CORRECTION_S, MOST_CORRECTION)
         remaining = (1 - share) ** (np.arange(spec.window, dtype=np.float32) // spec.stride)
-        return chunk + (error @ gain.T)[..., None, :] * (remaining * share / spec.stride)[:, None]
+        steering = (error @ gain.T)[..., None, :] * (remaining * share / spec.stride)[:, None]
+        return chunk + np.where(spec.targets, (offset @ gain[:, spec.positions].T)[..., None, :], steering)
 
-    def hold(self, state: np.ndarray, last_action: np.ndarray, spec: RobotSpec) -> np.ndarray:
-        """The action that keeps the arm still and the grippers as they were commanded."""
-        action = self.gain @ state + self.bias if spec.actions == "absolute" else np.zeros_like(last_action)
-        action[list(spec.gripper_actions)] = last_action[list(spec.gripper_actions)]
-        return action
+    def normalised(self, state: np.ndarray, spec: RobotSpec) -> np.ndarray:
+        return spec.state_space.difference(state, self.state_mean) / self.state_scale
 
-    def clip(self, chunk: np.ndarray, spec: RobotSpec) -> np.ndarray:
-        """Deltas no larger, and gripper commands no wider, than were demonstrated. Targets may lie a little outside."""
+    def target_of(self, state: np.ndarray, spec: RobotSpec) -> np.ndarray:
+        """The targets at which the robot has `state`. Other kinds of action get no meaningful value."""
+        return spec.state_space.near(state, self.state_mean) @ self.gain.T + self.bias
+
+    def unwrap(self, chunk: np.ndarray, state: np.ndarray, spec: RobotSpec) -> np.ndarray:
+        """`chunk` with its rotations going on from `state` without a jump, so that plain arithmetic holds for it."""
+        return spec.action_space.unwrap(chunk, self.target_of(state, spec)) if spec.action_space.rotations else chunk
+
+    def bounds(self, spec: RobotSpec) -> np.ndarray:
+        """(2, A): motions no larger, and gripper commands no wider, than were seen. Targets may lie a little outside."""
         low, high = self.action_range
-        target = (spec.actions == "absolute") & ~np.isin(np.arange(spec.action_dim), spec.gripper_actions)
-        return chunk.clip(low - target * (high - low) / 2, high + target * (high - low) / 2)
+        return np.stack([low - spec.arm_targets * (high - low) / 2, high + spec.arm_targets * (high - low) / 2])
 
-    def limit(self, chunk: np.ndarray, state: np.ndarray, spec: RobotSpec) -> np.ndarray:
-        """`clip`; and absolute targets start from the measured state and move no faster than was demonstrated."""
-        chunk = self.clip(chunk, spec)
-        if spec.actions == "absolute":
-            previous, allowed = self.gain @ state + self.bias, np.maximum(self.lead, self.action_step)
-            for row in chunk:
-                row[:] = row.clip(previous - allowed, previous + allowed)
-                previous, allowed = row, self.action_step
-        return chunk
+
+class Rows(NamedTuple):
+    states: np.ndarray
+    actions: np.ndarray
+
+
+def unwrapped(episodes: Sequence[Trajectory], states: Space, actions: Space) -> Sequence[Trajectory]:
+    """`episodes`, with all rotations written as the first state's are, and without jumps."""
+    state, action = episodes[0].states[0], episodes[0].actions[0].copy()
+    for (unit, theirs), (same, ours) in zip(states.rotations, actions.rotations, strict=False):
+        if unit == same:
+            action[ours] = nearest(unit, action[ours], state[theirs])
+    return [Rows(states.unwrap(e.states, state), actions.unwrap(e.actions, action)) for e in episodes]
 
 
 def chunk_at(rows: np.ndarray, start: int, length: int) -> np.ndarray:
@@ -108,6 +115,8 @@ def chunk_at(rows: np.ndarray, start: int, length: int) -> np.ndarray:
 
 def far_outside(values: np.ndarray, known: np.ndarray) -> int | None:
     """The first dimension in which `values` (N, D) lie far outside the range `known` (2, D), as other units would."""
+    if (known[0] <= values).all() and (values <= known[1]).all():  # the usual case, and quicker to tell
+        return None
     span = known[1] - known[0]
     margin = FAR * np.maximum(span, max(np.percentile(span, 75) / 2, 1e-3))
     far = (values.min(0) < known[0] - margin) | (values.max(0) > known[1] + margin)
@@ -147,20 +156,24 @@ def _regress(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return weights * y_size[:, None] / x_size * moves
 
 
-def _fit_delta(episodes: Sequence[Trajectory], spec: RobotSpec) -> np.ndarray:
-    """Fitted over whole windows, which outlast the arm's lag."""
-    moved, commanded = [], []
+def _fit_changes(episodes: Sequence[Trajectory], spec: RobotSpec, steered: list[int]) -> np.ndarray:
+    """Fitted over whole windows, which outlast the arm's lag. A velocity that no state adds up gets no gain."""
+    gain, moves, commands = np.zeros((spec.action_dim, spec.state_dim)), [], []
+    if not steered:
+        return gain
     for episode in episodes:
         span = min(spec.window, len(episode.states) - 1)
         total = np.concatenate([np.zeros((1, spec.action_dim)), np.cumsum(episode.actions[:-1], axis=0, dtype=float)])
-        moved.append((episode.states[span:] - episode.states[:-span])[:, spec.arm])
-        commanded.append(total[span:] - total[:-span])
-    gain = np.zeros((spec.action_dim, spec.state_dim))
-    gain[:, spec.arm] = _regress(np.concatenate(moved), np.concatenate(commanded))
+        moves.append((episode.states[span:] - episode.states[:-span])[:, steered])
+        commands.append(total[span:] - total[:-span])
+    moved, commanded = np.concatenate(moves), np.concatenate(commands)
+    gain[:, steered] = _regress(moved, commanded)
+    unexplained = np.linalg.norm(commanded - moved @ gain[:, steered].T, axis=0) > np.linalg.norm(commanded, axis=0) / 2
+    gain[unexplained & (np.array(spec.kinds) == VELOCITY)] = 0
     return gain
 
 
-def _fit_absolute(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fit_targets(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     gain = _regress(states - states.mean(0), actions - actions.mean(0))
     bias = actions.mean(0) - gain @ states.mean(0)
     # Usually a target is a state dimension itself, and that is known exactly, also far from the demonstrations.

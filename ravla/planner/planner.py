@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +10,6 @@ import numpy as np
 import torch
 
 from ravla.backbones import load_backbone
-from ravla.buffer.tasks import resolve, words
 from ravla.errors import InstructionError
 from ravla.features import choose_device
 from ravla.planner.decoder import tokenize
@@ -81,12 +79,8 @@ class Planner:
     def _prompt(self, seen: Seen, text: str) -> Sentence:
         return [*self.model.introduce(self.look(seen)), f" {text}"]
 
-    def _spell(self, skills: Sequence[str]) -> tuple[str, ...]:
-        trained = () if self.model.config.encoder.letters else tuple(self.model.skills)
-        return _spellings(tuple(_text(skill, "skill") for skill in skills), trained)
-
     def _yes(self, seen: Seen, form: str, skill: str) -> float:
-        (spelled,) = self._spell([skill])
+        spelled = _plain(skill, "skill")
         return self.complete(self._prompt(seen, form.format(spelled)), (YES, NO))[YES]
 
     @torch.no_grad()
@@ -94,7 +88,7 @@ class Planner:
         """Constrained decoding, a skill at a time: all skills are scored in one pass, and the likeliest is taken."""
         if isinstance(skills, str) or not 0 < len(skills) <= MAX_SKILLS:
             raise InstructionError(f"Got the skills {skills!r:.80}; expected a list of 1 to {MAX_SKILLS} instructions.")
-        spellings = self._spell(skills)
+        spellings = tuple(_plain(skill, "skill") for skill in skills)
         prefix, telling = [*self._prompt(seen, PLAN.format(_plain(goal, "goal")))], _telling(spellings)
         chosen: list[Choice] = []
         while len(chosen) < steps:
@@ -108,7 +102,7 @@ class Planner:
 
 
 def _text(text: str, what: str) -> str:
-    if not isinstance(text, str) or len(text) > MAX_TEXT or not words(text):
+    if not isinstance(text, str) or len(text) > MAX_TEXT or not any(map(str.isalnum, text)):
         raise InstructionError(f"Got the {what} {text!r:.80}; expected words, in at most {MAX_TEXT} characters.")
     return text.strip()
 
@@ -116,19 +110,6 @@ def _text(text: str, what: str) -> str:
 def _plain(text: str, what: str) -> str:
     """In lower case and without punctuation, as in training. A thing's letter stays as it is."""
     return " ".join(word.casefold() if word[1:] else word for word in re.findall(r"\w+", _text(text, what)))
-
-
-@lru_cache(maxsize=256)
-def _spellings(skills: tuple[str, ...], trained: tuple[str, ...]) -> tuple[str, ...]:
-    """Each skill as the decoder is asked about it: a rewording of one from training is put in the words it knows."""
-    spelled = []
-    for skill in skills:
-        spelled.append(_plain(skill, "skill"))
-        if spelled[-1] not in trained and trained:
-            with suppress(InstructionError):
-                known = resolve(skill, trained)[0]
-                spelled[-1] = spelled[-1] if known in skills else known
-    return tuple(spelled)
 
 
 @lru_cache(maxsize=16)

@@ -29,7 +29,8 @@ class Skills:
 
     @property
     def names(self) -> list[str]:
-        return self.policy.buffer.wordings()
+        """Taught wordings, and their aliases: one in the words of the planner's training is scored best."""
+        return [*self.policy.buffer.wordings(), *self.policy.buffer.store.aliases()]
 
     def run(self, skill: str, simulator: Simulator, watch: Watch | None = None) -> None:
         """Follow the skill's demonstrations to their end, let the arm settle, and take it to rest if it can."""
@@ -51,9 +52,9 @@ class Skills:
             images = dict(zip(spec.cameras, map(focus, frames) if focus else frames, strict=True))
             output = session.act(images, seen.state, skill)
             move(output.actions)
-            if _at_end(output, task):
+            if output.failure or _at_end(output, task):
                 break
-        move([task.motion.hold(simulator.observe().state, output.chunk[-1], spec)] * spec.window)
+        move([task.limits.hold(simulator.observe().state, output.chunk[-1])] * spec.window)
         move(getattr(simulator, "rest", tuple)())
 
     def _prepare(self, skill: str) -> tuple[Policy, Focus | None]:
@@ -61,7 +62,7 @@ class Skills:
         buffer, spec = self.policy.buffer, self.policy.buffer.spec
         if not self._focus:
             return Policy(buffer, self.policy.method, self._config), None
-        stored = [episode for episode in buffer.episodes if episode.retrievable and episode.instruction == skill]
+        stored = buffer.task(skill).episodes
         ids = [episode.id for episode in stored]
         if skill not in self._prepared or self._prepared[skill][0] != ids:
             shown = [np.stack(list(episode.frames())) for episode in stored]

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from ravla.expert.guidance import Match, aimed_chunk, settle
-from ravla.expert.motion import Motion, chunk_at
+from ravla.expert.guidance import Match, aimed_chunk, settle, shown_chunk
+from ravla.expert.motion import Motion
 from ravla.policy.course import Course
 
 
 def replayed(course: Course, key: np.ndarray) -> np.ndarray:
     """The actions of the segment that is nearest to `key`."""
-    course.replay(key)
-    episode, step = course.places[0]
-    return chunk_at(episode.actions, step, episode.spec.window)
+    course.jump(course.task.search(key, 1)[0], ends=True)
+    return shown_chunk(*course.places[0], course.state, course.task.motion, course.task.spec)
 
 
 def tracked(course: Course, motion: Motion) -> np.ndarray:
@@ -19,5 +18,5 @@ def tracked(course: Course, motion: Motion) -> np.ndarray:
     episode, step = course.places[0]
     match = Match(episode, step, offset=np.zeros(len(episode.spec.positions), np.float32))
     settle(match, course.state, motion, episode.spec)
-    course.places = [(episode, match.step)]
+    course.follow([(episode, match.step)], [match])
     return aimed_chunk(match, course.state, motion, episode.spec)

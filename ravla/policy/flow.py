@@ -33,7 +33,7 @@ def flowed(
 ) -> np.ndarray:
     """The chunk in the robot's units, from the `retrieved` one and its segments, or with no `context` from noise."""
     motion, spec = networks.model.motion, networks.model.spec
-    state = torch.from_numpy((look.state - motion.state_mean) / motion.state_scale).float()[None]
+    state = torch.from_numpy(motion.normalised(look.state, spec)).float()[None]
     if retrieved is not None and networks.model.starts_retrieved:
         chunk = torch.lerp(retrieved, networks.flow(now, state, retrieved, context, settings.fast), settings.refinement)
     else:

@@ -20,7 +20,7 @@ def find_places(task: Task, key: np.ndarray, state: np.ndarray, motion: Motion, 
     scored = []
     for episode in list(dict.fromkeys(episode for episode, _, _ in task.search(key, SHORTLIST)))[: 4 * count + 4]:
         spec = episode.spec
-        cost = np.log1p(mismatch(episode.states[:: spec.stride] - state, motion, spec))
+        cost = np.log1p(mismatch(spec.state_space.difference(episode.states[:: spec.stride], state), motion, spec))
         cost += LATE * np.linspace(0, 1, episode.segments) - task.keys[episode] @ key / SIMILARITY
         scored.append((cost.min(), episode.id, (episode, int(cost.argmin()) * spec.stride)))
     return [place for _, _, place in sorted(scored)[:count]]
@@ -31,7 +31,8 @@ def speed(before: np.ndarray, now: np.ndarray, steps: int, task: Task, motion: M
     spec = task.episodes[0].spec
     scale = motion.state_scale[list(spec.positions)]
     fastest = np.linalg.norm(np.maximum(task.motion.state_step, motion.state_step)[list(spec.positions)] / scale)
-    return float(np.linalg.norm((now - before)[list(spec.positions)] / scale) / (fastest * max(steps, 1) + 1e-9))
+    moved = spec.state_space.difference(now, before)[list(spec.positions)]
+    return float(np.linalg.norm(moved / scale) / (fastest * max(steps, 1) + 1e-9))
 
 
 def back_at_start(before: np.ndarray, now: np.ndarray, steps: int, task: Task, followed: Place) -> bool:
@@ -43,8 +44,8 @@ def back_at_start(before: np.ndarray, now: np.ndarray, steps: int, task: Task, f
     positions = list(episode.spec.positions)
     scale = task.motion.state_scale[positions]
     ahead = episode.states[min(step, len(episode) - 1) : step + steps + episode.spec.stride + 1]
-    starts = np.stack([other.states[0, positions] for other in task.sample])
-    gaps = (np.vstack([now, before, ahead])[:, None, positions] - starts) / scale
+    starts = np.stack([other.states[0] for other in task.sample])
+    gaps = episode.spec.state_space.difference(np.vstack([now, before, ahead])[:, None], starts)[..., positions] / scale
     distances = np.linalg.norm(gaps, axis=2).min(1)
     fastest = float(np.linalg.norm(task.motion.state_step[positions] / scale))
     return bool(distances[1:].min() > max(NEARER * distances[0], LEAST_STEPS * fastest))

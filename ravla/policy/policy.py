@@ -21,7 +21,6 @@ from ravla.files import suggest
 from ravla.pi0.conventions import Statistics
 from ravla.policy.pi0 import Pi0
 from ravla.policy.session import Output, Session
-from ravla.progress import track
 
 if TYPE_CHECKING:
     from ravla.backbones.paligemma import Pi0Backbone
@@ -146,7 +145,7 @@ class Policy:
             dataset = open_dataset(demonstrations, ReadOptions.from_dict(options))
             for problem in dataset.problems:
                 log.warning("%s", problem)
-            demonstrations = track(dataset, "Indexing", len(dataset))
+            demonstrations = dataset
         elif options:
             raise ConfigError(
                 f"Got {list(options)} with episodes; these options are for a path. Set them on each Episode."

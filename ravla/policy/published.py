@@ -9,8 +9,7 @@ from ravla.buffer.caches import Caches
 from ravla.buffer.search import Hit
 from ravla.buffer.stored import StoredEpisode
 from ravla.config import PolicyConfig
-from ravla.expert.guidance import Match, guide
-from ravla.expert.motion import chunk_at
+from ravla.expert.guidance import Match, guide, shown_chunk
 from ravla.expert.network import Context
 from ravla.features import Features, Sight, join
 from ravla.model import Model
@@ -35,7 +34,8 @@ def as_published(
     if method != "ricl":
         return chunk
     episode, segment, similarity = hits[0]
-    return blended(chunk, chunk_at(episode.actions, segment * episode.spec.stride, episode.spec.window), similarity)
+    nearest = shown_chunk(episode, segment * episode.spec.stride, look.state, networks.model.motion, episode.spec)
+    return blended(chunk, nearest, similarity)
 
 
 def context_of(shown: Sequence[Segment], then: Sight, states: np.ndarray, model: Model) -> Context:

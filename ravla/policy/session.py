@@ -9,17 +9,15 @@ import numpy as np
 import torch
 
 from ravla.buffer.buffer import Source, Task
-from ravla.buffer.observation import live_frames, live_state
 from ravla.buffer.stored import EpisodeRemovedError
 from ravla.errors import ConfigError, InstructionError, RavlaError
 from ravla.expert.guidance import guide, segment_at
-from ravla.expert.motion import Motion
 from ravla.features import Features
-from ravla.policy.checks import familiarity, require_demonstrated, warn_if_turned
 from ravla.policy.comparing import Comparisons
 from ravla.policy.copying import replayed, tracked
 from ravla.policy.course import Course
 from ravla.policy.flow import Look, flowed
+from ravla.policy.guard import Guard
 from ravla.policy.places import find_places
 from ravla.policy.published import as_published
 from ravla.threads import meanwhile
@@ -28,6 +26,7 @@ if TYPE_CHECKING:
     from ravla.policy.policy import Policy
 
 SPARE = 3  # more demonstrations than K are compared at the first look, and the nearest K are followed
+UNFAMILIAR = 4.0  # confidence is one half at this many times the usual distance between demonstrations
 
 
 @dataclass(frozen=True)
@@ -36,13 +35,15 @@ class Output:
     chunk: np.ndarray  # (window, A): the whole predicted horizon, of which `actions` is the start
     sources: list[Source]  # the retrieved segments, best first
     confidence: float  # 0 to 1; low when nothing in the buffer fits
-    done: bool  # the demonstration has been followed to its end; the actions hold still
+    done: bool  # the demonstration has been followed to its end and no check failed; the actions hold still
+    failure: str | None = None  # why the task cannot be finished; the actions hold still
 
 
 class Session:
-    def __init__(self, policy: "Policy", seed: int = 0) -> None:
-        self.policy, self.buffer, self.seed = policy, policy.buffer, seed
-        self._cameras_checked: Task | None = None
+    def __init__(self, policy: "Policy", seed: int = 0, *, recorded: bool = False) -> None:
+        """With `recorded`, the observations do not follow from the actions, so nothing counts as a failure."""
+        self.policy, self.buffer, self.seed, self._recorded = policy, policy.buffer, seed, recorded
+        self._guard = Guard()
         self.reset()
 
     def reset(self) -> None:
@@ -61,51 +62,43 @@ class Session:
             raise InstructionError("Got no instruction; expected the task in words.")
         if executed is not None and not (isinstance(executed, int | np.integer) and executed >= 0):
             raise ConfigError(f"executed is {executed!r}; expected the number of steps run, from 0.")
-        task, spec = self.buffer.task(instruction), self.buffer.spec
-        frames, state = live_frames(images, spec), live_state(state, spec)
-        if self._cameras_checked is not task:
-            warn_if_turned(frames, task)
-            self._cameras_checked = task
-        features = self.buffer.caches.encoder.backbone.encode(frames[None], task.instruction)
         while True:
+            task = self.buffer.task(instruction)
+            steps = task.spec.stride if executed is None else int(executed)
             try:
-                return self.step(task, features, state, executed, frames)
+                frames, checked = self._guard.check(images, state, task, steps)
+                features = self.buffer.caches.encoder.backbone.encode(frames[None], task.instruction)
+                return self.step(task, features, checked, steps, frames)
             except EpisodeRemovedError:  # by another writer, a moment ago
                 self.buffer.forget()
-                stale, task, executed = task, self.buffer.task(instruction), 0
-                if task is stale:
+                executed = 0
+                if task is self.buffer.task(instruction):
                     raise
 
     @torch.no_grad()
     def step(
-        self,
-        task: Task,
-        features: Features,
-        state: np.ndarray,
-        executed: int | None = None,
-        frames: np.ndarray | None = None,
+        self, task: Task, features: Features, state: np.ndarray, executed: int, frames: np.ndarray | None = None
     ) -> Output:
         """`act`, for an observation that is already checked and encoded. Only π0 and prompts need its `frames`."""
         spec, method, encoder = self.buffer.spec, self.policy.method, self.buffer.caches.encoder
         model, pi0 = encoder.model, self.policy.pi0
         motion = model.motion if model else task.motion
         key: Callable[[], np.ndarray] = cache(lambda: encoder.key(features))
-        require_demonstrated(state, task, motion)
         course, settings = self._course, self.policy.config.policy
-        if not (course and course.advance(task, state, motion, spec.stride if executed is None else int(executed))):
-            places = find_places(task, key(), state, motion, settings.k + SPARE if method == "ravla" else 1)
+        if not (course and course.advance(task, state, motion, executed)):
+            places = find_places(task, key(), state, motion, settings.k + SPARE)
             course = self._course = Course(task, state, places, settings.retries)
             self._comparisons = Comparisons(course, self.buffer.caches, settings)
-        look = Look(frames, task.instruction, state, self._noise)
+        look, sources, belief = Look(frames, task.instruction, state, self._noise), None, None
         if method == "vanilla":
-            chunk = pi0.alone(look) if pi0 else flowed(encoder.networks, settings, features, look)
-            return self._output(chunk, state, motion, [], familiarity(task, key()), done=False)
-        if method in ("paper", "raea", "ricl"):
+            course.jump(task.search(key(), 1)[0], ends=False)
+            chunk, sources = pi0.alone(look) if pi0 else flowed(encoder.networks, settings, features, look), []
+        elif method in ("paper", "raea", "ricl"):
             hits = task.search(key(), settings.k)
+            course.jump(hits[0], ends=False)
             chunk = as_published(method, self.buffer.caches, settings, hits, features, look)
             sources = [Source(episode.id, segment * spec.stride, similarity) for episode, segment, similarity in hits]
-            return self._output(chunk, state, motion, sources, familiarity(task, key()), done=False)
-        if model and method == "ravla":
+        elif model and method == "ravla":
             matches, then = self._comparisons.follow(features, state)
             if pi0:
                 chunk = pi0.guided(look, matches, model.see(then), motion, settings.refinement)
@@ -113,26 +106,32 @@ class Session:
                 start, context = guide(matches, then, state[None], motion, spec)  # type: ignore[arg-type]
                 key = meanwhile(key)  # for the confidence and the sources, on the core that the expert leaves idle
                 chunk = flowed(encoder.networks, settings, features, look, start, context)
-            confidence = float(np.mean([match.same_task for match in matches]))
-            # A comparer that was trained on one task has never seen a wrong scene, and believes in any.
-            confidence = min(confidence, 2 * familiarity(task, key())) if len(task.episodes) > 1 else confidence
-            chunk, confidence = course.way_back(motion) if course.returning else chunk, confidence * (not course.stuck)
+            belief = float(np.mean([match.same_task for match in matches]))
         else:
             chunk = replayed(course, key()) if method == "replay" else tracked(course, motion)
-            confidence = familiarity(task, key())
             chunk = pi0.primed(look, course.places[0], motion, settings.noise) if pi0 else chunk
-
-        if course.at_end and course.held is None:
-            course.held = motion.hold(state, course.places[0][0].actions[-1], spec)
-        chunk = chunk if course.held is None else np.tile(course.held, (spec.window, 1))
-        shown = [(episode, segment_at(episode, step, spec)) for episode, step in course.places]
-        sources = [Source(e.id, i * spec.stride, float(task.keys[e][i] @ key())) for e, i in shown]
-        return self._output(chunk, state, motion, sources, confidence, course.at_end)
-
-    def _output(
-        self, chunk: np.ndarray, state: np.ndarray, motion: Motion, sources: list[Source], confidence: float, done: bool
-    ) -> Output:
         if not np.isfinite(chunk).all():
             raise RavlaError("The policy computed actions that are not finite, and returns none. Train it again.")
-        chunk = motion.limit(chunk.astype(np.float32), state, self.buffer.spec)
-        return Output(chunk[: self.buffer.spec.stride].copy(), chunk, sources, confidence, done)
+
+        if not self._recorded:
+            course.judge(motion, compares=belief is not None)
+        if course.held is not None:
+            course.sent = np.tile(course.held, (spec.window, 1))
+        else:
+            course.sent = task.limits.apply(course.way_back(motion) if course.returning else chunk, state)
+        if sources is None:
+            shown = [(episode, segment_at(episode, step, spec)) for episode, step in course.places]
+            sources = [Source(e.id, i * spec.stride, float(task.keys[e][i] @ key())) for e, i in shown]
+        confidence = 0.0 if course.failure else _confidence(task, key(), belief)
+        chunk = course.sent.copy()
+        return Output(chunk[: spec.stride].copy(), chunk, sources, confidence, course.done, course.failure)
+
+
+def _confidence(task: Task, key: np.ndarray, belief: float | None) -> float:
+    """From how far `key` is from its nearest segment, beside how far the demonstrations are from each other; and from
+    the comparer's `belief` in the scene, though one that was trained on a single task believes in any."""
+    distance = max(0.0, 1 - task.search(key, 1)[0][2])
+    familiarity = 1 / (1 + (distance / (UNFAMILIAR * task.usual_distance)) ** 2)
+    if belief is None:
+        return familiarity
+    return min(belief, 2 * familiarity) if len(task.episodes) > 1 else belief

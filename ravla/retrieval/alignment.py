@@ -14,9 +14,8 @@ def behaviour(actions: np.ndarray, scale: np.ndarray, spec: RobotSpec) -> np.nda
 
     Absolute targets say where the scene is as much as what is being done, so their changes are compared.
     """
-    actions = actions / scale
-    if spec.actions == "absolute":
-        arm = ~np.isin(np.arange(spec.action_dim), spec.gripper_actions)
+    actions = spec.action_space.unwrap(actions) / scale
+    if (arm := spec.arm_targets).any():
         velocity = np.gradient(actions[:, arm], axis=0)
         actions[:, arm] = velocity / (np.sqrt(np.mean(velocity**2)) + 1e-9)
     starts = np.arange(0, len(actions), spec.stride)

@@ -1,6 +1,5 @@
 """A policy behind `ravla serve`, from the robot's side. Loads no torch."""
 
-import logging
 from contextlib import ExitStack
 from dataclasses import fields
 from typing import Any, Self
@@ -15,8 +14,6 @@ from ravla.serving.access import key_header
 from ravla.serving.errors import ServerError
 from ravla.serving.reply import Images, Reply
 from ravla.spec import RobotSpec
-
-log = logging.getLogger(__name__)
 
 
 class RemotePolicy:
@@ -64,10 +61,7 @@ class RemotePolicy:
         self._fresh = False
         if missing := [field.name for field in fields(Reply) if field.name not in answer]:
             raise ServerError(f"The reply from {self.url} lacks {missing}. Run the same ravla on both sides.")
-        reply = Reply(**{field.name: answer[field.name] for field in fields(Reply)})
-        for warning in reply.warnings:
-            log.warning("%s", warning)
-        return reply
+        return Reply(**{field.name: answer[field.name] for field in fields(Reply)})
 
     def _read_spec(self, metadata: dict[str, Any]) -> RobotSpec:
         if not isinstance(metadata.get("robot"), dict):

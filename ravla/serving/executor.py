@@ -58,7 +58,8 @@ class Executor:
     def next_action(self) -> np.ndarray | None:
         """The (A,) action for this tick, or None once the task is done. Only the first call waits for the policy.
 
-        Raises `HaltError`, now and at every later call, if the policy fails, doubts, or is too slow.
+        Raises `HaltError`, now and at every later call, if the policy raises, doubts, or is too slow; and after a
+        failure, once it has given the action that holds the robot where it is.
         """
         if self._halt:
             raise self._halt
@@ -75,6 +76,9 @@ class Executor:
             self.reply, self._pending = self._adopt(self._pending.result()), None
         if self.reply.done:
             return None
+        if self.reply.failure:  # a blocked arm would go on pushing towards its last target
+            self._halt = HaltError(f"Halted after {self.steps} steps. {self.reply.failure}")
+            return np.array(self.reply.actions[0], np.float32)
         if not len(self._plan):
             raise HaltError(
                 f"The actions ran out: a reply must come within {self.spec.window // 2} steps, half a chunk. Lower "
@@ -83,9 +87,8 @@ class Executor:
         if self._pending is None and self.steps - self._asked_at >= min(self.spec.stride, self.spec.window // 2):
             self._pending = self._ask()
         action, self._plan = self._plan[0], self._plan[1:]
-        if self.spec.actions == "absolute" and self._last is not None:
-            max_step = np.asarray(self.reply.max_step, np.float32)
-            action = action.clip(self._last - max_step, self._last + max_step)
+        if self._last is not None:
+            action = self.spec.paced(action, self._last, np.asarray(self.reply.max_step, np.float32))
         self._last, self.steps = action, self.steps + 1
         return action.copy()
 
@@ -101,16 +104,14 @@ class Executor:
         if chunk.shape[1:] != (self.spec.action_dim,) or not np.isfinite(chunk).all():
             raise HaltError(f"Got a chunk of shape {chunk.shape}; expected finite rows of {self.spec.action_dim}.")
         self._doubts = 0 if reply.confidence >= self.min_confidence else self._doubts + 1
-        if not reply.done and self._doubts >= (DOUBTS if self.steps else 1):
+        if not (reply.done or reply.failure) and self._doubts >= (DOUBTS if self.steps else 1):
             raise HaltError(
                 f"The confidence is {reply.confidence:.2f}, below {self.min_confidence:g}: the scene is unlike the "
                 "demonstrations. Check the cameras and the objects, or demonstrate this case."
             )
         plan = chunk[self.steps - self._asked_at :]
         overlap = min(BLEND, len(plan), len(self._plan))
-        old_share = np.linspace(1, 0, overlap + 2)[1:-1, None].repeat(self.spec.action_dim, 1)
-        if self.spec.actions == "delta":
-            old_share[:, list(self.spec.gripper_actions)] = 0  # between "open" and "close" there is no command
-        plan[:overlap] += old_share * (self._plan[:overlap] - plan[:overlap])
+        old_share = np.linspace(1, 0, overlap + 2)[1:-1, None] * ~self.spec.grips  # "half open" may be no command
+        plan[:overlap] = self.spec.action_space.blend(plan[:overlap], self._plan[:overlap], old_share)
         self._plan = plan
         return reply

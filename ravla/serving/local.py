@@ -1,20 +1,17 @@
 """One robot's use of a policy whose buffer may change at any time, and whose episodes may begin unannounced."""
 
-import logging
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
 
 import numpy as np
 
 from ravla.buffer.buffer import Task
+from ravla.buffer.instructions import listed, same_wording
 from ravla.buffer.stored import EpisodeRemovedError
-from ravla.buffer.tasks import LISTED, same_wording
 from ravla.episode import Episode
 from ravla.errors import ConfigError, InstructionError, ObservationError
-from ravla.policy import Policy, checks
+from ravla.policy import Policy
 from ravla.serving.reply import SILENCE_S, Images, Reply
 
 
@@ -66,19 +63,17 @@ class LocalPolicy:
         task = self.buffer.task(instruction)
         if self._begins_afresh(task):
             self.reset()
-        with _camera_warnings() as warnings:
-            out = self._session.act(images, state, instruction, executed)
+        out = self._session.act(images, state, instruction, executed)
         self._last = time.monotonic(), task
-        motion = model.motion if (model := self.buffer.caches.encoder.model) else task.motion
-        sources, max_step = [asdict(source) for source in out.sources], motion.action_step.tolist()
-        return Reply(out.actions, out.chunk, sources, float(out.confidence), bool(out.done), max_step, warnings)
+        sources, max_step = [asdict(source) for source in out.sources], task.motion.action_step.tolist()
+        return Reply(out.actions, out.chunk, sources, float(out.confidence), out.done, max_step, out.failure)
 
     def _only_task(self) -> str:
         tasks = self.buffer.wordings()
         if same_wording(tasks[0], tasks) != tasks:
-            listed = ", ".join(map(repr, tasks[:LISTED])) + (" and more" if len(tasks) > LISTED else "")
             raise InstructionError(
-                f"Got no instruction, and the taught tasks are {listed}. Send one as the prompt, or give --instruction."
+                f"Got no instruction, and the taught tasks are {listed(tasks)}. Send one as the prompt, or give "
+                "--instruction."
             )
         return tasks[0]
 
@@ -89,21 +84,3 @@ class LocalPolicy:
             return False
         then, old = self._last
         return time.monotonic() - then > self.silence_s or not (task is old or task.keys.keys() <= old.keys.keys())
-
-
-@contextmanager
-def _camera_warnings() -> Iterator[list[str]]:
-    """What the observation checks log on this thread; a remote robot's operator does not see the server's log."""
-    warnings: list[str] = []
-    thread = threading.get_ident()
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.thread == thread and record.levelno >= logging.WARNING:
-            warnings.append(record.getMessage())
-        return True
-
-    checks.log.addFilter(note)
-    try:
-        yield warnings
-    finally:
-        checks.log.removeFilter(note)

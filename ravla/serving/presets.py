@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ravla.episode import MAX_STEPS
 from ravla.errors import ConfigError, ObservationError, RobotError
 from ravla.files import suggest
 from ravla.serving.reply import Actor, Images, Reply
-from ravla.spec import RobotSpec
+from ravla.spec import ABSOLUTE, DELTA, VELOCITY, RobotSpec
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ class Preset:
     channels_first: bool = False
     state: tuple[str, ...] = ("state",)  # joined in order
     sizes: tuple[int, int] | None = None  # of the state and the action
+    kind: str = ""  # what the client takes its arm's actions to be
+    grippers: tuple[int, ...] = ()  # the actions that it takes as grippers' targets
     rows: int = 0  # in the reply's actions; 0 is the policy's own number
     runs: int = 0  # how many of them the client runs before it asks again
 
@@ -35,6 +37,14 @@ class Preset:
             raise RobotError(
                 f"The {self.name} client has {self.sizes[0]} state and {self.sizes[1]} action values; the robot "
                 f"{spec.name!r} has {spec.state_dim} and {spec.action_dim}. Use another preset or buffer."
+            )
+        expected = tuple(ABSOLUTE if i in self.grippers else self.kind for i in range(spec.action_dim))
+        if self.kind and spec.kinds != expected:
+            raise RobotError(
+                f"The {self.name} client runs actions as {self.kind}, with grippers' targets at {list(self.grippers)}; "
+                f"those of the robot {spec.name!r} are {spec.actions}, with grippers at {list(spec.gripper_actions)}. "
+                f"Index the columns that this client's recordings have, with data.action=. If these are such, add "
+                f"robot.actions={self.kind} robot.gripper_actions='{list(self.grippers)}'."
             )
         names = [name for names in self.cameras.values() for name in names]
         if not self.nested and (missing := [camera for camera in spec.cameras if camera not in names]):
@@ -55,7 +65,9 @@ class Preset:
         executed = request.get("executed", min(self.runs, actor.spec.window) or None)
         if executed is not None and not (type(executed) is int and 0 <= executed <= MAX_STEPS):
             raise ObservationError(f"executed is {executed!r:.40}; expected the steps run, from 0 to {MAX_STEPS}.")
-        if request.get("reset") is True:
+        if not isinstance(reset := request.get("reset"), int | None) or reset not in (None, 0, 1):
+            raise ObservationError(f"reset is {reset!r:.40}; expected true or false.")
+        if reset:
             actor.reset()
         return self._shape(actor.act(images, state, request.get("prompt"), executed), actor.spec)
 
@@ -95,10 +107,7 @@ class Preset:
         fields = dict(vars(reply))
         if self.rows:  # the ALOHA clients index every array by step, so `actions` is the only one
             chunk = fields.pop("chunk")[: self.rows]
-            still = chunk[-1].copy()
-            if spec.actions == "delta":
-                still[np.setdiff1d(np.arange(spec.action_dim), spec.gripper_actions)] = 0
-            fields["actions"] = np.vstack([chunk, *[still] * (self.rows - len(chunk))])
+            fields["actions"] = np.vstack([chunk, *[spec.stopped(chunk[-1])] * (self.rows - len(chunk))])
         return fields
 
 
@@ -108,14 +117,18 @@ _DROID = {
     "observation/wrist_image_left": ("wrist", "wrist_image_left"),
 }
 _DROID_STATE = ("observation/joint_position", "observation/gripper_position")
-_ALOHA = {"cam_high": ("top", "scene")}
+_FLAT = Preset(nested=False, state=("observation/state",))
+_DROID_ARM = Preset(nested=False, state=_DROID_STATE, sizes=(8, 8))
+_ALOHA = Preset(
+    None, {"cam_high": ("top", "scene")}, channels_first=True, sizes=(14, 14), kind=ABSOLUTE, grippers=(6, 13)
+)
 PRESETS = {
     preset.name or "": preset
     for preset in (
-        Preset("libero", _LIBERO, nested=False, state=("observation/state",), sizes=(8, 7), rows=5, runs=5),
-        Preset("droid", _DROID, nested=False, state=_DROID_STATE, sizes=(8, 8), rows=10, runs=8),
-        Preset("aloha", _ALOHA, channels_first=True, sizes=(14, 14), rows=25, runs=25),
-        Preset("aloha-sim", _ALOHA, channels_first=True, sizes=(14, 14), rows=10, runs=10),
+        replace(_FLAT, name="libero", cameras=_LIBERO, sizes=(8, 7), kind=DELTA, grippers=(6,), rows=5, runs=5),
+        replace(_DROID_ARM, name="droid", cameras=_DROID, kind=VELOCITY, grippers=(7,), rows=10, runs=8),
+        replace(_ALOHA, name="aloha", rows=25, runs=25),
+        replace(_ALOHA, name="aloha-sim", rows=10, runs=10),
     )
 }
 

@@ -20,9 +20,9 @@ class Reply:
     chunk: np.ndarray  # (window, A): the whole predicted horizon, of which `actions` is the start
     sources: list[dict[str, Any]]  # `episode`, `frame` and `similarity` of each retrieved segment, best first
     confidence: float  # 0 to 1
-    done: bool  # the demonstration has been followed to its end; the actions hold still
+    done: bool  # the demonstration has been followed to its end and no check failed; the actions hold still
     max_step: list[float]  # (A,): the largest demonstrated change from one action to the next
-    warnings: list[str]  # about this observation, such as a camera that seems turned
+    failure: str | None = None  # why the task cannot be finished; the actions hold still
 
 
 class Actor(Protocol):

@@ -82,4 +82,6 @@ def demonstrations(simulator: Simulator, seed: int = 0) -> Iterator[Episode]:
                 fps=simulator.fps,
                 robot=simulator.robot,
                 source=f"seed {attempt}",
+                state_names=simulator.state_names,
+                action_names=simulator.action_names,
             )

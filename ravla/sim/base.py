@@ -21,6 +21,8 @@ class Simulator(ABC):
     fps: float
     robot: str | None  # the robot's name, if the environment gives one
     max_steps: int
+    state_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
     reusable = False  # whether one serves many trials: it is costly to make, and a reset leaves no trace of the past
 
     @abstractmethod

@@ -20,6 +20,7 @@ class GymSimulator(Simulator):
         self.fps = float(metadata["render_fps"])
         self.robot = metadata.get("robot")
         self.max_steps = metadata.get("max_steps", DEFAULT_MAX_STEPS)
+        self.state_names, self.action_names = (tuple(metadata.get(f"{of}_names", ())) for of in ("state", "action"))
 
     def reset(self, seed: int) -> None:
         self._latest = self._env.reset(seed=seed)[0]

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -69,7 +70,10 @@ def using_libero() -> Iterator[None]:
     choose_backend()
     logging.getLogger("robosuite_logs").setLevel(logging.ERROR)  # it warns of a settings file that nothing needs
     try:
-        with redirect_stdout(io.StringIO()) as printed:
+        with (
+            redirect_stdout(io.StringIO()) as printed,
+            warnings.catch_warnings(action="ignore", category=SyntaxWarning),
+        ):
             yield
     except ImportError as error:
         raise SimulatorError(

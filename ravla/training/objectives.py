@@ -65,10 +65,10 @@ class Objective(LightningModule):
 
     def present(self, queries: Sequence[Segment], sight: Sight) -> tuple[np.ndarray, Tensor, Tensor]:
         """The queries' states, the expert's tokens of them, and the normalised chunks that it should predict."""
-        motion, states = self.model.motion, np.stack([item.state(i) for item, i in queries])
-        chunks = (np.stack([item.chunk(i) for item, i in queries]) - motion.action_mean) / motion.action_scale
-        tokens = self.model.expert.present(sight, self.tensor((states - motion.state_mean) / motion.state_scale))
-        return states, tokens, self.tensor(chunks)
+        motion, spec, states = self.model.motion, self.model.spec, np.stack([item.state(i) for item, i in queries])
+        chunks = np.stack([motion.unwrap(item.chunk(i), item.state(i), spec) for item, i in queries])
+        tokens = self.model.expert.present(sight, self.tensor(motion.normalised(states, spec)))
+        return states, tokens, self.tensor((chunks - motion.action_mean) / motion.action_scale)
 
 
 class RetrieverObjective(Objective):
@@ -113,8 +113,9 @@ class ComparerObjective(Objective):
         for row in range(len(queries) // STRANGERS):
             stranger = sampler.segment(rng)[0]
             if stranger.episode.instruction != queries[row][0].episode.instruction:
-                gaps = (stranger.episode.states[:: spec.stride] - queries[row][0].state(queries[row][1])) ** 2
-                queries[row], same[row] = (stranger, int((gaps / motion.state_scale**2).sum(1).argmin())), 0
+                state = queries[row][0].state(queries[row][1])
+                gaps = spec.state_space.difference(stranger.episode.states[:: spec.stride], state) / motion.state_scale
+                queries[row], same[row] = (stranger, int(np.square(gaps).sum(1).argmin())), 0
         comparison = self.model.comparer(self.see(queries), self.see(shown), self.tensor(numbers))
         scale, known = self.tensor(motion.state_scale[list(spec.positions)]), self.tensor(same).bool()
         thing, goal = thing / scale, goal / scale

@@ -35,7 +35,7 @@ def _from_labels(item: Item, ours: int, partner: Item, theirs: int, motion: Moti
     if np.linalg.norm(path[theirs] - path[min(2, theirs)]) < MOVED:  # objects settle in the first segments
         return Target(thing, goal)
     steps = np.linalg.norm(np.diff(path[theirs:], axis=0), axis=1)
-    hand = (item.state(ours) - partner.state(theirs))[positions]
+    hand = item.episode.spec.state_space.difference(item.state(ours), partner.state(theirs))[positions]
     slipped = np.linalg.norm((thing - hand) / motion.state_scale[positions]) > SLIP
     return Target(thing, goal, steps[:CARRY_AHEAD].sum() / steps.sum() if steps.sum() > 0 else 1.0, bool(slipped))
 
@@ -44,13 +44,15 @@ def _from_paths(item: Item, ours: int, partner: Item, motion: Motion) -> Target:
     """Where two robots grip or release, they differ as their scenes do. In between, the offset moves from one such
     place to the next over the first half of the way. With no grip at all, the robots are compared a window later."""
     spec = item.episode.spec
-    positions, states = list(spec.positions), item.episode.states[:: spec.stride] / motion.state_scale
-    end = (item.episode.states[-1] - partner.episode.states[-1])[positions]
+    space, positions = spec.state_space, list(spec.positions)
+    states = space.unwrap(item.episode.states[:: spec.stride]) / motion.state_scale
+    end = space.difference(item.episode.states[-1], partner.episode.states[-1])[positions]
 
     def difference(segment: int) -> np.ndarray:
         if segment >= len(states) - 1:
             return end
-        return (item.state(segment) - partner.state(int(item.partners[partner][segment].mean())))[positions]
+        theirs = partner.state(int(item.partners[partner][segment].mean()))
+        return space.difference(item.state(segment), theirs)[positions]
 
     grips = 1 + np.flatnonzero((np.abs(np.diff(states[:, spec.grippers], axis=0)) > GRIPPING).any(1))
     if not len(grips):

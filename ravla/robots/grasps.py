@@ -1,0 +1,78 @@
+"""Whether a gripper has closed on air: further than it did, at this point, in any demonstration."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ravla.expert.motion import Motion, Trajectory
+from ravla.spec import RobotSpec
+
+# As shares of the gripper's demonstrated travel:
+REVERSAL = 0.15  # a way back this long begins another stroke
+STEADY = 0.05  # a stroke has ended once the opening stays this near its level
+THINNEST = 0.04  # the least gap to the shut gripper that shows a thing between the fingers
+MARGIN = 0.1  # past the tightest grasp, where the shut gripper's opening is not known
+STEADY_S = 0.2
+
+
+@dataclass
+class Stroke:
+    """A gripper's move one way, and its rest there."""
+
+    steps: range
+    direction: float  # 1 or -1
+    level: float  # the opening at its furthest
+    steady: bool
+
+
+class Grasps:
+    def __init__(self, shown: Sequence[Trajectory], motion: Motion, spec: RobotSpec, trained: Motion | None) -> None:
+        """`motion` is that of the demonstrations `shown`. The `trained` one may know how far a gripper shuts."""
+        self._spec, self._motion, self._trained, self._shown = spec, motion, trained, shown
+        self._limits: dict[int, list[tuple[int, Stroke, float]]] = {}
+
+    def missed(self, episode: Trajectory, step: int, state: np.ndarray, seen: np.ndarray) -> bool:
+        """For `state` at this step of a demonstration. `seen` (2, S) is the range of the states on the way there."""
+        if id(episode) not in self._limits:
+            self._limits[id(episode)] = [found for i in self._spec.grippers for found in self._find(episode, i)]
+        return any(
+            min(step, len(episode.states) - 1) in stroke.steps
+            and stroke.direction * (state[i] - limit) > 0
+            and (stroke.direction * (seen[:, i] - stroke.level) < 0).any()
+            for i, stroke, limit in self._limits[id(episode)]
+        )
+
+    def _find(self, episode: Trajectory, i: int) -> Iterator[tuple[int, Stroke, float]]:
+        """Each stroke of the gripper `i` that comes to rest, with the opening past which it holds nothing."""
+        low, high = self._motion.state_range[:, i]
+        if (travel := high - low) <= 0.1 * max(-low, high):
+            return
+        own, others = self._strokes(episode, i, travel), [self._strokes(other, i, travel) for other in self._shown[:8]]
+        commands = [a for a in self._spec.gripper_actions if self._motion.gain[a, i] == 1]
+        for number, stroke in enumerate(own):
+            sign, level = stroke.direction, stroke.direction * stroke.level  # from here on, further is more
+            alike = [other[number] for other in others if len(other) == len(own) and other[number].direction == sign]
+            tightest = max([level, *(sign * other.level for other in alike)])
+            shut = (sign * (self._trained or self._motion).state_range[:, i]).max()
+            if commands:  # on air, the opening goes where it is told
+                tightest, shut = level, (sign * episode.actions[stroke.steps, commands[0]]).max()
+            clear = shut - tightest > THINNEST * travel
+            if stroke.steady:
+                yield i, stroke, sign * ((tightest + shut) / 2 if clear else tightest + MARGIN * travel)
+
+    def _strokes(self, episode: Trajectory, i: int, travel: float) -> list[Stroke]:
+        opening, turns, direction, furthest = episode.states[:, i], [0], 0.0, 0
+        for step, value in enumerate(opening):
+            if direction * (value - opening[furthest]) > 0:
+                furthest = step
+            elif abs(value - opening[furthest]) > REVERSAL * travel:
+                turns += [step] if direction else []
+                direction, furthest = np.sign(value - opening[furthest]), step
+        strokes = []
+        for start, stop in zip(turns[::-1], [len(opening), *turns[::-1]], strict=False) if direction else ():
+            level = direction * (direction * opening[start:stop]).max()
+            resting = np.count_nonzero(np.abs(opening[start:stop] - level) < STEADY * travel)
+            strokes.append(Stroke(range(start, stop), direction, level, resting >= STEADY_S * self._spec.fps))
+            direction = -direction
+        return strokes[::-1]
