@@ -1,15 +1,21 @@
-"""Cosine search with FAISS: exact when the keys are few, and by a stored inverted file when they are many."""
+"""Cosine search with FAISS: exact when the keys are few, and by a stored inverted file when they are many.
+
+On macOS the same searches run in NumPy.
+"""
 
 import hashlib
 import logging
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
 
+from ravla.buffer import numpy_search
 from ravla.buffer.caches import Caches
 from ravla.buffer.records import read_summary, write_summary
 from ravla.buffer.store import CACHES, INDEX
@@ -23,10 +29,16 @@ PROBES = 16  # lists that are searched
 SPARE = 15  # more hits than were asked for are ranked by their whole keys
 MOST_HITS = 2048  # FAISS's limit on a GPU
 KEYS_A_LIST = 64  # in the sample that the lists are fitted to
+ROUNDS = 8  # of k-means
 UNSAVED = 0.02  # the share of episodes that may be coded at each opening before the file is written again
 REFIT = 2.0  # the growth at which the lists are fitted again
 Hit = tuple[StoredEpisode, int, float]  # episode, segment and similarity
 log = logging.getLogger(__name__)
+
+
+def _load_faiss() -> Any:
+    """FAISS, or None on macOS. There its OpenMP library and torch's crash a process that loads both."""
+    return None if sys.platform == "darwin" else import_module("faiss")
 
 
 class Index:
@@ -50,12 +62,13 @@ class Index:
 
 class ExactIndex(Index):
     def __init__(self, keys: dict[StoredEpisode, np.ndarray]) -> None:
-        import faiss
-
         super().__init__(list(keys))
         rows = np.concatenate(list(keys.values()))
-        self._faiss = faiss.IndexFlatIP(rows.shape[1])
-        self._faiss.add(rows)
+        if faiss := _load_faiss():
+            self._faiss = faiss.IndexFlatIP(rows.shape[1])
+            self._faiss.add(rows)
+        else:
+            self._faiss = numpy_search.Flat(rows)
 
 
 @dataclass
@@ -72,21 +85,21 @@ class Coded:
     @classmethod
     def fit(cls, keys: np.ndarray, lists: int) -> Self:
         """With no episodes yet."""
-        import faiss
-
         centred = keys - keys.mean(0)
         axes = np.ascontiguousarray(np.linalg.eigh(centred.T @ centred)[1][:, -AXES:])
-        index: Any = faiss.index_factory(axes.shape[1], f"IVF{lists},SQ8")
-        index.cp.niter, index.cp.min_points_per_centroid = 8, 1
-        index.train(keys @ axes)
-        fitted = index.quantizer.reconstruct_n(0, lists), faiss.vector_to_array(index.sq.trained)
-        return cls(
-            axes, *fitted, np.empty(0, np.uint64), np.empty(0, int), np.empty((0, index.sa_code_size()), np.uint8)
-        )
+        if faiss := _load_faiss():
+            index = faiss.index_factory(axes.shape[1], f"IVF{lists},SQ8")
+            index.cp.niter, index.cp.min_points_per_centroid = ROUNDS, 1
+            index.train(keys @ axes)
+            fitted = index.quantizer.reconstruct_n(0, lists), faiss.vector_to_array(index.sq.trained)
+        else:
+            fitted = numpy_search.fit(keys @ axes, lists, ROUNDS)
+        codes = np.empty((0, numpy_search.number_size(lists) + axes.shape[1]), np.uint8)
+        return cls(axes, *fitted, np.empty(0, np.uint64), np.empty(0, int), codes)
 
     def empty_index(self) -> Any:
-        import faiss
-
+        if not (faiss := _load_faiss()):
+            return numpy_search.InvertedFile(self.centroids, self.ranges, PROBES)
         index: Any = faiss.index_factory(self.axes.shape[1], f"IVF{len(self.centroids)},SQ8")
         index.quantizer.add(self.centroids)
         faiss.copy_array_to_vector(self.ranges, index.sq.trained)
@@ -108,8 +121,6 @@ class ApproximateIndex(Index):
     """Finds candidates by short codes, and ranks them by their whole keys, which stay on disk."""
 
     def __init__(self, episodes: Sequence[StoredEpisode], caches: Caches) -> None:
-        import faiss
-
         self._caches, shelf = caches, caches.store.shelf
         name, lists = _file_name(episodes, caches), int(sum(episode.segments for episode in episodes) ** 0.5)
         coded = _read(read_summary(shelf, name))
@@ -130,7 +141,7 @@ class ApproximateIndex(Index):
         if len(new) > UNSAVED * len(episodes):
             write_summary(shelf, name, safetensors.numpy.save(vars(coded)))
         self._faiss.add_sa_codes(coded.codes)
-        if faiss.get_num_gpus():
+        if (faiss := _load_faiss()) and faiss.get_num_gpus():
             self._faiss = faiss.index_cpu_to_all_gpus(self._faiss)
 
     def search(self, key: np.ndarray, k: int) -> list[Hit]:

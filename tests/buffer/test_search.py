@@ -1,5 +1,8 @@
 """Search against brute force, and observations that cannot be searched for."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from toy_arm import BACKBONE, TASKS, demonstration, look, open_buffer, save_checkpoint
@@ -12,8 +15,17 @@ from ravla.errors import ConfigError, EmptyBufferError, ObservationError, RobotE
 IMAGES, STATE = look(demonstration(0), 0)
 
 
+def pretend_macos(monkeypatch):
+    """Only the search sees the platform, and importing FAISS fails."""
+    monkeypatch.setattr(search, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setitem(sys.modules, "faiss", None)
+
+
+@pytest.mark.parametrize("macos", [False, True])
 @pytest.mark.parametrize("exact", [True, False])
-def test_a_task_is_searched_alone_and_no_missing_hit_is_read_as_the_last_row(monkeypatch, exact):
+def test_a_task_is_searched_alone_and_no_missing_hit_is_read_as_the_last_row(monkeypatch, exact, macos):
+    if macos:
+        pretend_macos(monkeypatch)
     monkeypatch.setattr(search, "APPROXIMATE_ABOVE", 1000 if exact else 10)
     monkeypatch.setattr(search, "PROBES", 1)
     buffer, shown = open_buffer(None), [demonstration(seed, steps=100) for seed in range(4)]
@@ -23,6 +35,21 @@ def test_a_task_is_searched_alone_and_no_missing_hit_is_read_as_the_last_row(mon
         assert {hit.episode for hit in hits} <= set(allowed) and all(-1 <= hit.similarity <= 1.001 for hit in hits)
         assert len(set(hits)) == len(hits) and (len(hits) == 25 * len(allowed)) == exact
         assert ((hits[0].episode, hits[0].frame) == (ids[1], 40)) == (ids[1] in allowed)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="FAISS cannot be loaded beside torch")
+@pytest.mark.parametrize("lists", [1, 20, 300])
+def test_macos_codes_and_searches_an_inverted_file_as_faiss_does(monkeypatch, lists):
+    keys = np.random.default_rng(0).normal(size=(2000, 16)).astype(np.float32)
+    coded = search.Coded.fit(keys, lists)
+    theirs, points = coded.empty_index(), keys @ coded.axes
+    pretend_macos(monkeypatch)
+    ours, codes = coded.empty_index(), theirs.sa_encode(points)
+    assert (ours.sa_encode(points) == codes).mean() > 0.999
+    for index in (theirs, ours):
+        index.add_sa_codes(codes)
+    for query in points[:20, None]:
+        assert ours.search(query, 5)[1].tolist() == theirs.search(query, 5)[1].tolist()
 
 
 def test_episodes_marked_so_are_never_retrieved():
