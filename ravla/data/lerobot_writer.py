@@ -31,6 +31,7 @@ _TASK_INDEX = {
         {"name": "task", "field_name": "task", "pandas_type": "unicode", "numpy_type": "object"},
     ],
 }
+_QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}  # π0.5 scales by q01 and q99
 Stats = dict[str, np.ndarray]
 
 
@@ -68,6 +69,9 @@ class _Writer:
         self._layout: dict[str, Any] = {}
         self._features: dict[str, dict[str, Any]] = {}
         self._stats: dict[str, Stats] = {}
+        # Quantiles cannot be merged, so these are kept until the end.
+        self._columns: dict[str, list[np.ndarray]] = {}
+        self._histograms: dict[str, np.ndarray] = {}  # (256, 3)
         self._tasks: dict[str, int] = {}
         self._rows = 0
 
@@ -130,7 +134,8 @@ class _Writer:
             values = values.reshape(len(steps), -1)
             flat, width = pa.array(values.ravel()), values.shape[1]
             arrays[key] = pa.FixedSizeListArray.from_arrays(flat, width) if width > 1 else flat
-            stats[key] = _measure(values, len(steps))
+            stats[key] = _measure(values, len(steps)) | _quantiles(values)
+            self._columns.setdefault(key, []).append(values)
             feature = {"dtype": values.dtype.name, "shape": [width], "names": list(names.get(key, ())) or None}
             self._features.setdefault(key, feature)
         _write_table(pa.table(arrays), path)
@@ -143,7 +148,7 @@ class _Writer:
                 video.add(frame := np.asarray(frames[step]))
                 if step % -(-len(frames) // _SAMPLED_FRAMES) == 0:
                     gap = max(frame.shape) // 64 + 1
-                    samples.append(frame[::gap, ::gap].reshape(-1, 3) / 255)
+                    samples.append(frame[::gap, ::gap].reshape(-1, 3))
         height, width, channels = video.shape
         info = {"height": height, "width": width, "channels": channels, "fps": self._layout["rate"]}
         info |= {"codec": "h264", "pix_fmt": video.pixel_format, "is_depth_map": False}
@@ -153,10 +158,17 @@ class _Writer:
             "names": ["height", "width", "channels"],
             "info": {f"video.{name}": value for name, value in info.items()} | {"has_audio": False},
         }
-        return _measure(np.concatenate(samples)[:, :, None, None], len(samples))
+        pixels = np.concatenate(samples)
+        histogram = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T], axis=1)
+        self._histograms[key] = self._histograms.get(key, 0) + histogram
+        return _measure(pixels[:, :, None, None] / 255, len(samples)) | _image_quantiles(histogram)
 
     def finish(self) -> None:
         meta = self.root / "meta"
+        for key, parts in self._columns.items():
+            self._stats[key] |= _quantiles(np.concatenate(parts))
+        for key, histogram in self._histograms.items():
+            self._stats[key] |= _image_quantiles(histogram)
         _write_table(pa.Table.from_pylist(self.records), meta / "episodes/chunk-000/file-000.parquet")
         tasks = pa.table({"task_index": list(self._tasks.values()), "task": list(self._tasks)})
         _write_table(tasks.replace_schema_metadata({"pandas": json.dumps(_TASK_INDEX)}), meta / "tasks.parquet")
@@ -189,6 +201,16 @@ def _measure(values: np.ndarray, count: int) -> Stats:
     return {name: getattr(values, name)(axis=0) for name in ("min", "max", "mean", "std")} | {
         "count": np.array([count])
     }
+
+
+def _quantiles(values: np.ndarray) -> Stats:
+    by_dimension = [np.quantile(column.astype(np.float64), list(_QUANTILES.values())) for column in values.T]
+    return dict(zip(_QUANTILES, np.transpose(by_dimension), strict=True))
+
+
+def _image_quantiles(histogram: np.ndarray) -> Stats:
+    shares = histogram.cumsum(axis=0) / histogram.sum(axis=0)
+    return {name: (shares < share).sum(axis=0)[:, None, None] / 255 for name, share in _QUANTILES.items()}
 
 
 def _merge(a: Stats, b: Stats) -> Stats:

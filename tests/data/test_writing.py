@@ -2,6 +2,7 @@ import json
 
 import av
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import recordings as make
 from recordings import LENGTHS, assert_aligned, make_episode
@@ -37,6 +38,18 @@ def test_statistics_cover_all_episodes(tmp_path):
     for name in ("min", "max", "mean", "std"):
         assert stats["action"][name] == pytest.approx(getattr(actions, name)(axis=0), rel=1e-5)
     assert np.shape(stats[make.CAMERA]["mean"]) == (3, 1, 1)
+
+
+def test_quantiles_are_those_of_all_rows_and_of_each_episode(tmp_path):
+    write_lerobot(episodes(), tmp_path)
+    stats = json.loads((tmp_path / "meta/stats.json").read_text())
+    record = pq.read_table(tmp_path / "meta/episodes/chunk-000/file-000.parquet").to_pylist()[1]
+    states = np.concatenate([episode.states for episode in episodes()])
+    pixels = np.concatenate([episode.images["top"] for episode in episodes()]).reshape(-1, 3, 1, 1) / 255
+    for name, share in {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}.items():
+        assert stats["observation.state"][name] == pytest.approx(np.quantile(states, share, axis=0))
+        assert record[f"stats/action/{name}"] == pytest.approx(np.quantile(make.actions(1, 9), share, axis=0))
+        assert stats[make.CAMERA][name] == pytest.approx(np.quantile(pixels, share, axis=0, method="inverted_cdf"))
 
 
 def test_a_two_pixel_object_keeps_its_colour(tmp_path):
