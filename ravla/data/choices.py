@@ -1,12 +1,11 @@
 """From a user's options and a format's conventions to the cameras, columns, rate and episodes that are read."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ravla.data.options import ReadOptions
-from ravla.data.source import Entry, Source, spans
+from ravla.data.source import Entry, Source, is_other_stream, spans
 from ravla.errors import ConfigError
 from ravla.files import suggest
 from ravla.spec import FPS_TOLERANCE
@@ -21,22 +20,43 @@ class Column:
     stop: int | None = None
 
 
-def choose_cameras(source: Source, options: ReadOptions, problems: list[str]) -> dict[str, str]:
+def choose_cameras(source: Source, options: ReadOptions) -> dict[str, str]:
     """Our name -> the source's key."""
     present = {
         name: key for name, key in source.cameras.items() if any(key not in entry.lacks for entry in source.entries)
     }
     if options.cameras is None:
-        problems += [
-            f"The camera {name} is declared but has no frames." for name in source.cameras if name not in present
-        ]
-        return {name: key for name, key in present.items() if name in (source.usual_cameras or present)}
+        for name in source.cameras:
+            if name not in present:
+                source.note_camera(f"The camera {name} is declared but has no frames.")
+        return _usual_cameras(source, present)
     known = {alias: key for name, key in present.items() for alias in (key, key.rpartition("/")[2])} | present
     for name, wanted in options.cameras.items():
         if wanted not in known:
             advice = suggest(wanted, list(present)) if present else "It has none at all."
             raise ConfigError(f"data.cameras.{name} is {wanted!r}, but {source.path} has no frames from it. {advice}")
     return {name: known[wanted] for name, wanted in options.cameras.items()}
+
+
+def _usual_cameras(source: Source, present: dict[str, str]) -> dict[str, str]:
+    """The colour cameras, without those that would cost most of the episodes."""
+    colour = {name: key for name, key in present.items() if not is_other_stream(key)}
+    for name in present:
+        if name not in colour:
+            source.note_camera(
+                f"{name} is, by its name, depth, a mask or the like, and is read only if data.cameras names it."
+            )
+    total = len(source.entries)
+    counts = {name: sum(key not in entry.lacks for entry in source.entries) for name, key in colour.items()}
+    most = max(counts.values(), default=0)
+    least = most if source.optional_cameras else most / 2
+    for name, count in counts.items():
+        if count < least:
+            source.note(
+                f"The camera {name} is in only {count} of the {total} episodes, so it is read only if data.cameras "
+                "names it."
+            )
+    return {name: key for name, key in colour.items() if counts[name] >= least}
 
 
 def choose_columns(source: Source, role: str, wanted: Sequence[str] | None, needs: list[str]) -> list[Column]:
@@ -56,6 +76,7 @@ def _parse(source: Source, role: str, text: str) -> Column:
     part = None if text in source.columns else re.fullmatch(r"(.+):([0-9]{1,9}):([0-9]{1,9})", text)
     name = part[1] if part else text
     matches = [name] if name in source.columns else [key for key in source.columns if key.endswith(f"/{name}")]
+    matches = [key for key in matches if key.startswith(("obs/", "observations/"))] or matches
     if len(matches) != 1:
         advice = suggest(name, matches or source.columns)
         raise ConfigError(f"data.{role} names {name!r}, which is not a column of {source.path}. {advice}")
@@ -101,22 +122,4 @@ def choose_entries(source: Source, options: ReadOptions, cameras: dict[str, str]
                 f"Episodes with no frames from the camera {name} are left out: {spans(lacking)}. "
                 "To keep them, choose other cameras with data.cameras."
             )
-    entries = [entry for entry in entries if entry.lacks.isdisjoint(cameras.values())]
-    if options.per_task is None:
-        return entries
-    taken: Counter[str] = Counter()
-    kept = []
-    for entry in entries:
-        taken[task := task_of(entry, options)] += 1
-        if taken[task] <= options.per_task:
-            kept.append(entry)
-    return kept
-
-
-def task_of(entry: Entry, options: ReadOptions) -> str:
-    return plain(options.instruction or entry.instruction)
-
-
-def plain(text: str) -> str:
-    """`text` without padding and control characters, which fixed-width exports leave."""
-    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
+    return [entry for entry in entries if entry.lacks.isdisjoint(cameras.values())]

@@ -11,9 +11,11 @@ from PIL import Image
 
 from ravla.data.source import LEAVE_OUT, check_chunks, reading
 from ravla.episode import MAX_IMAGE_SIDE, Frames, check_frame
+from ravla.errors import DataError
 
 _BLOCK_BYTES = 64 << 20
-_IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF")
+_IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "JPEG2000")
+_OTHER_FORMATS = {b"\xff\x0a": "JPEG XL", b"\0\0\0\x0cJXL ": "JPEG XL", b"v/1\x01": "OpenEXR", b"qoif": "QOI"}
 
 
 @dataclass
@@ -83,6 +85,9 @@ def decode_image(content: bytes) -> np.ndarray:
     try:
         image = Image.open(io.BytesIO(content), formats=_IMAGE_FORMATS)
     except Image.UnidentifiedImageError:
+        kinds = (kind for start, kind in _OTHER_FORMATS.items() if content.startswith(start))
+        if kind := next(kinds, "AVIF" if content[4:11] == b"ftypavi" else None):
+            raise DataError(f"The frames are {kind}, for which ravla has no codec. Convert them to PNG.") from None
         raise ValueError(f"its {len(content)} bytes are none of {', '.join(_IMAGE_FORMATS)}") from None
     with image:
         check_size(image.height, image.width)

@@ -3,6 +3,7 @@
 import json
 import re
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,19 @@ import h5py
 import numpy as np
 
 from ravla.data.frames import LazyFrames, array_frames, decode_image, holds_images
+from ravla.data.hdf5_arrays import check_filters, check_within, check_written, holds_files, is_cut, open_file
+from ravla.data.labels import Claims
+from ravla.data.names import from_attributes
 from ravla.data.options import is_rate
 from ravla.data.source import (
     MAX_CHUNK_BYTES,
+    CutShortError,
     Entry,
     Source,
     by_number,
     check_chunks,
     check_width,
     leaving_out,
-    require_content,
     short_names,
 )
 from ravla.episode import Frames
@@ -30,6 +34,9 @@ from ravla.progress import track
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
 LIBERO_FPS = 20.0
+_NOT_OBSERVED = re.compile(r"(states|initial_state|next_\w+|rewards|dones|compress_len)(/|$)")
+_OBSERVED = ("obs/", "observations/")
+_CLOCK = re.compile(r"(obs/|observations/)?(timestamps?|time)")
 
 
 def open_hdf5(path: Path, files: list[Path], split: str | None) -> Source:
@@ -37,7 +44,10 @@ def open_hdf5(path: Path, files: list[Path], split: str | None) -> Source:
     source: _Hdf5 | None = None
     unread: list[str] = []
     for name in track(sorted(files, key=by_number), "Reading metadata", len(files)):
-        with leaving_out(name, unread), _open(name) as file:
+        with leaving_out(name, unread), open_file(name) as file:
+            if is_cut(file):
+                _require_demos(file)
+                unread.append(f"{name} is cut short or was never closed; only its whole episodes are read.")
             layout = _layout(file)
             source = source or layout(path)
             if type(source) is not layout:
@@ -51,8 +61,12 @@ def open_hdf5(path: Path, files: list[Path], split: str | None) -> Source:
     return source
 
 
-def _open(path: Path) -> Any:
-    return h5py.File(require_content(path), "r", locking=False)  # locks fail on many network file systems
+def _require_demos(file: Any) -> None:
+    """Only a file of several episodes can have whole ones before a cut."""
+    with suppress(KeyError, OSError, RuntimeError):
+        if list(file["data"]):
+            return
+    raise ValueError("it is cut short or was never closed")
 
 
 def _layout(file: Any) -> type["_Hdf5"]:
@@ -71,7 +85,8 @@ class _Hdf5(Source):
     """Episodes that are each a group of arrays, one row for each step."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, f"{type(self).__name__} HDF5")
+        searched = "any group of an episode, apart from next_obs and the simulator's states"
+        super().__init__(path, f"{type(self).__name__} HDF5", searched=searched)
         self._groups: dict[tuple[Path, int], str] = {}
         self._images: dict[tuple[Path, int], list[str]] = {}
 
@@ -81,21 +96,35 @@ class _Hdf5(Source):
     @abstractmethod
     def set_conventions(self, camera_keys: list[str]) -> None: ...
 
-    def add_episode(self, path: Path, number: int, group: Any, actions: str, instruction: str, wanted: str) -> None:
-        """List an episode, and those of its arrays whose keys match `wanted`."""
-        images = self._images[path, number] = []
-        self._groups[path, number] = group.name
+    def add_episode(self, entry: Entry, group: Any) -> None:
+        """List an episode and its arrays."""
+        images = self._images[entry.path, entry.number] = []
+        self._groups[entry.path, entry.number] = group.name
 
         def note(key: str, array: Any) -> None:
-            if not isinstance(array, h5py.Dataset) or not array.shape or not re.match(wanted, key):
+            if not isinstance(array, h5py.Dataset) or not array.shape or _NOT_OBSERVED.match(key):
                 return
-            if holds_images(array.shape) or _holds_files(key, array):
-                images.append(key)
-            elif array.ndim <= 2 and array.dtype.kind in "biuf" and key not in self.columns:
+            if is_cut(group.file):
+                check_within(key, array, entry.path.stat().st_size)
+            expected = key.startswith(_OBSERVED) or "action" in key or len(array) == entry.length
+            if holds_images(array.shape) or holds_files(key, array):
+                if expected:
+                    images.append(key)
+                elif entry.length:
+                    self.note_camera(f"{key} is left out where it does not have one frame for each action.")
+            elif array.ndim > 2:
+                self.leave_out_if_stream(key, array.shape[1:])
+            elif expected and array.dtype.kind in "biuf" and key not in self.columns:
                 self.columns.append(key)
+                self.names[key] = from_attributes(array.attrs)
 
         group.visititems(note)
-        self.entries.append(Entry(path, number, len(group.get(actions, ())), instruction))
+        self.entries.append(entry)
+
+    def set_rate(self, path: Path, fps: float | None) -> None:
+        if fps and fps != (self.fps or fps):
+            raise ConfigError(f"{path} has the rate {fps:g}, but earlier files {self.fps:g}. Give them separately.")
+        self.fps = fps or self.fps
 
     def finish(self) -> None:
         keys = list(dict.fromkeys(key for images in self._images.values() for key in images))
@@ -106,30 +135,41 @@ class _Hdf5(Source):
         self.set_conventions(keys)
 
     def column(self, entry: Entry, key: str) -> np.ndarray:
-        with _open(entry.path) as file:
+        with open_file(entry.path) as file:
             array = self._array(file, entry, key)
             check_width(key, array.shape[1:])
+            check_written(key, array)
             return array[()]
+
+    def timestamps(self, entry: Entry) -> np.ndarray | None:
+        key = next(filter(_CLOCK.fullmatch, self.columns), None)
+        if key is None or (times := self.column(entry, key)).size != entry.length:
+            return None
+        return times if np.median(np.diff(times.ravel().astype(float))) < 1 else None  # else not in seconds
 
     def frames(self, entry: Entry, key: str) -> Frames:
         def read(rows: slice | int) -> Any:
-            with _open(entry.path) as file:
+            with open_file(entry.path) as file:
                 return self._array(file, entry, key)[rows]
 
-        with _open(entry.path) as file:
+        with open_file(entry.path) as file:
             array = self._array(file, entry, key)
             if holds_images(array.shape):
-                return array_frames(array, read, 0, len(array))
-            if array.nbytes > len(array) * MAX_CHUNK_BYTES:
+                frames = array_frames(array, read, 0, len(array))
+            elif array.nbytes > len(array) * MAX_CHUNK_BYTES:
                 raise ValueError(f"{key} has shape {array.shape}, which is too large for one image file a step")
-            return LazyFrames(len(array), lambda step: decode_image(bytes(read(step))))
+            else:
+                frames = LazyFrames(len(array), lambda step: decode_image(bytes(read(step))))
+            check_written(key, array)
+            return frames
 
     def _array(self, file: Any, entry: Entry, key: str) -> Any:
         if (array := file[self._groups[entry.path, entry.number]].get(key)) is None:
-            raise KeyError(key)
+            raise CutShortError(f"it lacks {key!r}")
         if len(array) != entry.length:
-            raise ValueError(f"{key} has {len(array)} rows; expected one for each of its {entry.length} actions")
+            raise CutShortError(f"{key} has {len(array)} rows; expected one for each of its {entry.length} actions")
         check_chunks(array)
+        check_filters(key, array)
         return array
 
 
@@ -139,12 +179,14 @@ class ALOHA(_Hdf5):
             raise ConfigError(f"data.split is {split!r}, but ALOHA files have no splits. Use --episodes.")
         digits = re.findall("[0-9]+", path.stem)
         number = int(digits[-1]) if digits else len(self.entries)
-        self.add_episode(path, number, file, "action", "", "observations/|.*action")
+        rates = (np.ravel(file.attrs[name])[0] for name in ("fps", "frame_rate", "control_freq") if name in file.attrs)
+        self.set_rate(path, next((float(rate) for rate in rates if is_rate(rate)), None))
         # Mobile ALOHA gives RGB to OpenCV's encoder, which expects BGR.
-        self.swap_red_blue |= bool(file.attrs.get("compress", False))
+        swap = bool(file.attrs.get("compress", False))
+        self.add_episode(Entry(path, number, len(file["action"]), swap_red_blue=swap), file)
 
     def set_conventions(self, camera_keys: list[str]) -> None:
-        self.cameras = short_names(camera_keys, "observations/(images/)?")
+        self.cameras = _camera_names(camera_keys, "observations/(images/)?")
         self.state = self.first_present(["observations/qpos"])
         self.action = self.first_present(["action", "base_action"], ["action"])
         self.usual_fps = 50.0
@@ -153,9 +195,7 @@ class ALOHA(_Hdf5):
 class Robomimic(_Hdf5):
     def add_file(self, path: Path, file: Any, split: str | None) -> None:
         data = file["data"]
-        if (fps := _control_rate(_json_attribute(data, "env_args"))) and fps != (self.fps or fps):
-            raise ConfigError(f"{path} has the rate {fps:g}, but earlier files {self.fps:g}. Give them separately.")
-        self.fps = fps or self.fps
+        self.set_rate(path, _control_rate(_json_attribute(data, "env_args")))
         names = set(data)
         if split is not None:
             if split not in (masks := list(file.get("mask", ()))):
@@ -168,15 +208,15 @@ class Robomimic(_Hdf5):
                 continue
             with leaving_out(f"Episode {path}#{match[1]}", self.problems):
                 if np.all((demo := data[name]).attrs.get("success", True)):
-                    self.add_episode(path, int(match[1]), demo, "actions", self.task(path, demo), "obs/|.*action")
+                    self.add_episode(Entry(path, int(match[1]), len(demo.get("actions", ())), self.task(demo)), demo)
                 else:
                     self.problems.append(f"Episode {path}#{match[1]} is marked as a failure and is left out.")
 
-    def task(self, path: Path, demo: Any) -> str:
+    def task(self, demo: Any) -> str:
         return str(_json_attribute(demo, "ep_meta").get("lang") or "")
 
     def set_conventions(self, camera_keys: list[str]) -> None:
-        self.cameras = short_names(camera_keys, "obs/")
+        self.cameras = _camera_names(camera_keys, "obs/")
         arms = [[f"obs/robot{arm}_{part}" for part in ("eef_pos", "eef_quat", "gripper_qpos")] for arm in (0, 1)]
         self.state = self.first_present(arms[0] + arms[1], arms[0], ["obs/eef_pos", "obs/eef_quat", "obs/gripper_pos"])
         self.action = self.first_present(["actions"])
@@ -201,10 +241,19 @@ class LIBERO(Robomimic):
             self._upright.add(path)
         super().add_file(path, file, split)
 
-    def task(self, path: Path, demo: Any) -> str:
-        if match := re.fullmatch(r"(?:[A-Z_]+_SCENE[0-9]+_)?(.+)_demo", path.stem):
-            return match[1].replace("_", " ")
-        return str(_json_attribute(demo.parent, "problem_info").get("language_instruction") or "")
+    def task(self, demo: Any) -> str:
+        with suppress(ValueError):  # the file's name will do
+            return str(_json_attribute(demo.parent, "problem_info").get("language_instruction") or "")
+        return ""
+
+    def claims(self, entry: Entry, fetch: bool) -> Claims:
+        """Evaluators word a task as its file's name does. The stored text may be a rewording, but not another task."""
+        if not (match := re.fullmatch(r"(?:[A-Z_]+_SCENE[0-9]+_)?(.+)_demo", entry.path.stem)):
+            return super().claims(entry, fetch)
+        named = match[1].replace("_", " ")
+        ours, stored = (re.findall(r"\w+", text.casefold()) for text in (named, entry.instruction))
+        reworded = ours[:1] == stored[:1] and 2 * len(set(ours) & set(stored)) >= len(set(ours))
+        return {"filename": [named], "metadata": [] if reworded else [entry.instruction]}
 
     def set_conventions(self, camera_keys: list[str]) -> None:
         super().set_conventions(camera_keys)
@@ -218,10 +267,10 @@ class LIBERO(Robomimic):
         return LazyFrames(len(stored), lambda step: stored[step][::rows, ::-1])
 
 
-def _holds_files(key: str, array: Any) -> bool:
-    """Whether each row is an image file: padded bytes, or a byte string."""
-    encoded = (array.ndim == 2 and array.dtype == np.uint8) or (array.ndim == 1 and array.dtype.kind in "OSV")
-    return encoded and bool(re.search("image|rgb", key)) and "depth" not in key
+def _camera_names(keys: list[str], usual: str) -> dict[str, str]:
+    """Without the `usual` group, or any other that holds cameras unless two names would then be the same."""
+    names = short_names(keys, f"({usual}|[^/]+/)")
+    return short_names(keys, usual) if list(names) == keys else names
 
 
 def _json_attribute(group: Any, name: str) -> dict[str, Any]:

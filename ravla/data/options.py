@@ -13,6 +13,7 @@ from ravla.files import suggest
 from ravla.spec import MAX_CAMERAS
 
 _FLAGS = ("instruction", "fps", "episodes", "per_task")
+TASK_ORIGINS = ("rows", "filename", "metadata")  # the nearest to the recorded steps first
 _MOST_EPISODES = 10_000_000
 
 
@@ -32,6 +33,9 @@ class ReadOptions:
     action_offset: int | None = None  # observation t is paired with the source's action t + action_offset
     swap_red_blue: bool | None = None
     split: str | None = None  # an RLDS split or a robomimic mask
+    task_from: str | None = None  # which of TASK_ORIGINS is right where they disagree
+    extra_frames: str | None = None  # "drop": the frames that a LeRobot video has beyond its rows are at the end
+    empty_chunks: Sequence[str] | None = None  # zarr arrays whose chunks without a file are zeros, and not lost
 
     def __post_init__(self) -> None:
         self._accept_shorthand()
@@ -58,10 +62,14 @@ class ReadOptions:
         self._require("action_offset", _is_whole(self.action_offset), "a whole number of steps")
         self._require("swap_red_blue", isinstance(self.swap_red_blue, bool), "true or false")
         self._require("split", has_words(self.split), "the name of a split, such as train")
+        self._require("task_from", self.task_from in TASK_ORIGINS, f"one of {', '.join(TASK_ORIGINS)}")
+        self._require("extra_frames", self.extra_frames == "drop", "'drop'")
+        arrays = _is_list(self.empty_chunks) and all(map(has_words, self.empty_chunks or ()))
+        self._require("empty_chunks", arrays, "names of zarr arrays, as in data.empty_chunks=[action]")
 
     def _accept_shorthand(self) -> None:
         """One value stands for a list of one, and a list of cameras keeps their names."""
-        for field in ("episodes", "state", "action", "cameras"):
+        for field in ("episodes", "state", "action", "cameras", "empty_chunks"):
             if isinstance(value := getattr(self, field), str | int):
                 object.__setattr__(self, field, (value,))
         cameras: Any = self.cameras

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ravla.data.source import check_width, require_content
+from ravla.data.source import CutShortError, check_width, require_content
 
 MAX_FILE_ROWS = 50_000_000
 
@@ -18,7 +18,7 @@ def open_parquet(path: Path) -> Any:
     try:
         file = pq.ParquetFile(require_content(path), buffer_size=1 << 20, pre_buffer=False)
     except pa.ArrowException as error:
-        raise ValueError(f"{path} is not a whole Parquet file ({error})") from error
+        raise CutShortError(f"{path} is not a whole Parquet file, as when its writer or a copy was stopped") from error
     if file.metadata.num_rows > MAX_FILE_ROWS:
         raise ValueError(f"{path} has {file.metadata.num_rows} rows; the limit is {MAX_FILE_ROWS} a file")
     return file

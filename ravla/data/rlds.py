@@ -3,7 +3,8 @@
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +13,7 @@ import numpy as np
 from ravla.data import tfrecord
 from ravla.data.frames import LazyFrames, decode_image
 from ravla.data.hdf5 import LIBERO_FPS
+from ravla.data.labels import Claims
 from ravla.data.source import Entry, Source, leaving_out, read_json, reading, short_names, spans
 from ravla.data.tfrecord import Span
 from ravla.episode import Frames
@@ -20,12 +22,14 @@ from ravla.files import suggest
 from ravla.progress import track
 from ravla.spec import MAX_DIMENSIONS
 
-_INSTRUCTIONS = (
-    "steps/language_instruction",
-    "steps/observation/natural_language_instruction",
-    "steps/observation/language_instruction",
-    "episode_metadata/language_instruction",
-)
+_INSTRUCTIONS = {
+    "rows": (
+        "steps/language_instruction",
+        "steps/observation/natural_language_instruction",
+        "steps/observation/language_instruction",
+    ),
+    "metadata": ("episode_metadata/language_instruction",),
+}
 _BOOKKEEPING = ("is_first", "is_last", "is_terminal", "reward", "discount")
 
 
@@ -33,7 +37,8 @@ class Rlds(Source):
     """One split. Episodes are numbered through its shards, whether or not all of those are present."""
 
     def __init__(self, path: Path, split: str | None) -> None:
-        super().__init__(path, "RLDS")
+        super().__init__(path, "RLDS", searched="the image features of its steps", optional_cameras=True)
+        self._claims: dict[int, Claims] = {}
         self._records: dict[int, Span] = {}
         self._verified: Entry | None = None
         with reading(path / "features.json"):
@@ -51,7 +56,8 @@ class Rlds(Source):
             usual = {"image": "scene", "wrist_image": "wrist"}
             self.cameras = {usual.get(name, name): key for name, key in self.cameras.items()}
             self.robot, self.usual_fps = "libero", LIBERO_FPS
-        self._choose_cameras()
+        if padded := [entry.number for entry in self.entries if entry.padding]:
+            self.problems.append(f"The last step, whose action is a placeholder, is left out of {spans(padded)}.")
 
     def _read_features(self, steps: dict[str, Any]) -> None:
         # Newer versions of TensorFlow Datasets call the sequence a dataset.
@@ -64,8 +70,13 @@ class Rlds(Source):
             and key not in _BOOKKEEPING
         }
         self.columns = sorted(self._tensors)
-        images = (key for key, leaf in leaves.items() if _shape(leaf.get("image", {}))[-1:] in ([3], [4]))
-        self.cameras = short_names(sorted(key for key in images if "depth" not in key), "observation/")
+        images = sorted(key for key, leaf in leaves.items() if _shape(leaf.get("image", {}))[-1:] in ([3], [4]))
+        self.cameras = short_names(images, "observation/")
+        for key, leaf in leaves.items():
+            if key not in images and key not in self._tensors:
+                shape = _shape(leaf.get("image") or leaf.get("tensor") or {})
+                if not self.leave_out_if_stream(key, shape) and "image" in leaf:
+                    self.note_camera(f"{key} is not a colour image and is left out.")
         self.state = self.first_present(["observation/state"], ["observation/proprio"])
         self.action = self.first_present(["action"])
 
@@ -111,33 +122,40 @@ class Rlds(Source):
             images = tfrecord.byte_strings(file, features[f"steps/{key}"])
             return not images or images[0].read(file) == images[-1].read(file)
 
-        texts = (text for key in _INSTRUCTIONS for text in values(key) if isinstance(text, bytes) and text.strip())
-        unused = (key for name, key in self.cameras.items() if is_placeholder(name, key))
-        length = len(tfrecord.values(file, features["steps/is_first"]))
-        return Entry(path, number, length, next(texts, b"").decode(), frozenset(unused))
+        def tasks(keys: tuple[str, ...]) -> list[str]:
+            texts = ([text.decode() for text in dict.fromkeys(values(key)) if isinstance(text, bytes)] for key in keys)
+            return next((found for found in texts if any(map(str.strip, found))), [])
 
-    def _choose_cameras(self) -> None:
-        """By default, the cameras that the most episodes have."""
-        gaps = {name: sum(key in entry.lacks for entry in self.entries) for name, key in self.cameras.items()}
-        self.usual_cameras = [name for name, count in gaps.items() if count == min(gaps.values())]
-        for name, count in gaps.items():
-            if name not in self.usual_cameras and count < len(self.entries):
-                real = f"{len(self.entries) - count} of the {len(self.entries)} episodes"
-                self.problems.append(
-                    f"The camera {name} is in only {real}, so it is read only if data.cameras names it."
-                )
+        self._claims[number] = {origin: tasks(keys) for origin, keys in _INSTRUCTIONS.items()}
+        unused = frozenset(key for name, key in self.cameras.items() if is_placeholder(name, key))
+        length = len(tfrecord.values(file, features["steps/is_first"]))
+        padded = length > 2 and values("steps/is_last")[-1:] == [1] and self._ends_on_zeros(values, length)
+        return Entry(path, number, length, lacks=unused, padding=int(padded))
+
+    def _ends_on_zeros(self, values: Callable[[str], list[Any]], length: int) -> bool:
+        """RLDS gives the last step's action no meaning. Some writers store a real one there, and others zeros."""
+        keys = [key for key in self._tensors if re.match("action(/|$)", key) and "terminate" not in key]
+        with suppress(ValueError, zlib.error):  # loading it reports the damage
+            actions = np.hstack([self._numbers(key, values(f"steps/{key}"), length) for key in keys])
+            return bool(actions[-2].any() and not actions[-1].any())
+        return False
+
+    def claims(self, entry: Entry, fetch: bool) -> Claims:
+        return self._claims[entry.number]
 
     def column(self, entry: Entry, key: str) -> np.ndarray:
+        with entry.path.open("rb") as file:
+            return self._numbers(key, tfrecord.values(file, self._feature(file, entry, key)), entry.length)
+
+    def _numbers(self, key: str, values: list[Any], length: int) -> np.ndarray:
         tensor = self._tensors[key]
         width, encoding = math.prod(_shape(tensor)), tensor.get("encoding", "none").lower()
-        with entry.path.open("rb") as file:
-            values = tfrecord.values(file, self._feature(file, entry, key))
         if encoding == "zlib":
             values = [zlib.decompressobj().decompress(value, 8 * width + 8) for value in values]
         numbers = np.array(values) if encoding == "none" else np.frombuffer(b"".join(values), tensor["dtype"])
-        if numbers.size != entry.length * width:
-            raise ValueError(f"{key} has {numbers.size} numbers; expected {width} for each of {entry.length} steps")
-        return numbers.reshape(entry.length, width)
+        if numbers.size != length * width:
+            raise ValueError(f"{key} has {numbers.size} numbers; expected {width} for each of {length} steps")
+        return numbers.reshape(length, width)
 
     def frames(self, entry: Entry, key: str) -> Frames:
         with entry.path.open("rb") as file:

@@ -1,5 +1,6 @@
 """What every format's reader provides, and the checks that they share."""
 
+import codecs
 import json
 import math
 import re
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ravla.data.labels import Claims
 from ravla.episode import Frames
 from ravla.errors import DataError, RavlaError
 from ravla.spec import MAX_DIMENSIONS
@@ -20,6 +22,14 @@ MAX_METADATA_BYTES = 256 << 20
 MAX_CHUNK_BYTES = 1 << 30
 RESTORE = "Repair it or download it again."
 LEAVE_OUT = "Repair it, download it again, or leave it out with --episodes."
+_LEAST_SIDE = 16  # of a picture; a smaller table may be a pose or a list of keypoints
+_COLOUR = {"rgb", "rgba", "color", "colour"}
+_OTHER = {"depth", "depths", "depthmap", "disparity", "distance", "normals", "flow", "vectors", "xyz"}
+_OTHER |= {"mask", "masks", "seg", "segmentation", "semantic", "pointcloud", "pointmap", "cloud", "pcd"}
+
+
+class CutShortError(ValueError):
+    """A part of an episode is absent or ends early, as when its recorder was stopped."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class Entry:
     length: int
     instruction: str = ""
     lacks: frozenset[str] = frozenset()  # keys of the cameras that it has no frames from
+    swap_red_blue: bool = False  # whether its recorder stores them reversed
+    padding: int = 0  # last steps whose actions are placeholders
 
     @property
     def source(self) -> str:
@@ -51,15 +63,16 @@ class Source(ABC):
     columns: list[str] = field(default_factory=list)  # keys of the numeric columns
     names: dict[str, Sequence[str]] = field(default_factory=dict)  # column -> names of its dimensions
     problems: list[str] = field(default_factory=list)
+    searched: str = ""  # where cameras were looked for
+    camera_notes: list[str] = field(default_factory=list)  # the problems that may explain why none was found
     fps: float | None = None  # as stored
     robot: str | None = None
     # The format's conventions, each of which an option overrides.
     usual_fps: float | None = None
-    usual_cameras: list[str] | None = None  # None is all of them
+    optional_cameras: bool = False  # whether it is usual for an episode to lack some
     state: Sequence[str] = ()  # empty if there is no one obvious choice
     action: Sequence[str] = ()
     action_offset: int = 0
-    swap_red_blue: bool = False
 
     @abstractmethod
     def column(self, entry: Entry, key: str) -> np.ndarray:
@@ -69,16 +82,47 @@ class Source(ABC):
     def frames(self, entry: Entry, key: str) -> Frames:
         """One camera's frames, not yet decoded."""
 
-    def instruction(self, entry: Entry) -> str:
-        return entry.instruction
+    def claims(self, entry: Entry, fetch: bool) -> Claims:
+        """What the data set says the episode's task is. Without `fetch`, nothing is downloaded or raised."""
+        return {"metadata": [entry.instruction]}
+
+    def is_local(self, entry: Entry) -> bool:
+        """Whether the episode can be read without a download."""
+        return True
+
+    def survey(self, entries: Sequence[Entry], cameras: Sequence[str]) -> None:  # noqa: B027
+        """Note what is odd about the chosen episodes and can be found cheaply."""
 
     def timestamps(self, entry: Entry) -> np.ndarray | None:
         """The time of each step in seconds, if the recorder kept it."""
         return None
 
+    def note(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+    def note_camera(self, problem: str) -> None:
+        if problem not in self.camera_notes:
+            self.camera_notes.append(problem)
+            self.problems.append(problem)
+
+    def leave_out_if_stream(self, key: str, row_shape: Sequence[int]) -> bool:
+        """Whether rows of this shape are pictures or point clouds, which is noted. Call it for what is no camera."""
+        if len(row_shape) < 2:
+            return False
+        if stream := math.prod(row_shape) > MAX_DIMENSIONS or sorted(row_shape)[-2] >= _LEAST_SIDE:
+            self.note_camera(f"{key}, of shape {tuple(row_shape)} a step, is not stored as a camera and is left out.")
+        return stream
+
     def first_present(self, *choices: Sequence[str]) -> Sequence[str]:
         """The first choice of columns that this data set has all of."""
         return next((choice for choice in choices if choice and set(choice) <= set(self.columns)), ())
+
+
+def is_other_stream(key: str) -> bool:
+    """Whether a key names depth, a mask or the like. Its last telling word decides: depth_cam_rgb is colour."""
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", key)]
+    return next((word in _OTHER for word in reversed(words) if word in _OTHER | _COLOUR), False)
 
 
 @contextmanager
@@ -114,7 +158,11 @@ def require_content(path: Path) -> Path:
 def read_text(path: Path) -> str:
     if require_content(path).stat().st_size > MAX_METADATA_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_METADATA_BYTES >> 20} MB for metadata")
-    return path.read_text(encoding="utf-8-sig")
+    content = path.read_bytes()
+    try:  # incrementally, as a file that was cut short can end inside a character
+        return codecs.getincrementaldecoder(json.detect_encoding(content))().decode(content)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"its byte {error.start} is not UTF-8; save it as UTF-8") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -146,6 +194,11 @@ def short_names(keys: Iterable[str], prefix: str) -> dict[str, str]:
 def by_number(name: object) -> list[int | str]:
     """A sort key under which demo_2 comes before demo_10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(name)))]
+
+
+def listing(paths: Sequence[Path], folder: Path, most: int = 3) -> str:
+    """Paths below `folder` for a message."""
+    return ", ".join([path.relative_to(folder).as_posix() for path in paths[:most]] + ["..."] * (len(paths) > most))
 
 
 def spans(numbers: Iterable[int], most: int = 8) -> str:

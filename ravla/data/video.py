@@ -15,13 +15,12 @@ from av.video.reformatter import VideoReformatter
 
 from ravla.data.frames import Cursor, LazyFrames, check_size
 from ravla.data.options import is_rate
-from ravla.data.source import require_content
+from ravla.data.source import CutShortError, require_content
 from ravla.episode import Frames, check_frame
 from ravla.errors import ConfigError, DataError, StoreError
 from ravla.files import PARTIAL
 
 _SEEK_COST = 12  # in decoded frames
-_CLOCK_SLACK = 0.002  # seconds
 _BT601 = 6  # FFmpeg's code for the colour matrix that its RGB conversion uses
 
 
@@ -47,15 +46,20 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     # The list keeps out playlists, which would make FFmpeg open other files or addresses.
     with av.open(str(path), options={"format_whitelist": "mov,matroska,avi"}) as container:
         if not container.streams.video:
-            raise ValueError(f"{path} holds no video")
+            raise CutShortError(f"{path} holds no video")
         stream = container.streams.video[0]
+        if stream.codec_context is None:
+            raise DataError(f"{path} uses a codec that PyAV cannot decode. Encode it again as H.264 or AV1.")
         check_size(stream.codec_context.height, stream.codec_context.width)
         yield container, stream
 
 
 def _index(path: Path) -> _Index:
     status = path.stat()
-    return _scan(path, (status.st_mtime_ns, status.st_size))
+    try:
+        return _scan(path, (status.st_mtime_ns, status.st_size))
+    except (av.InvalidDataError, av.EOFError) as error:
+        raise CutShortError(f"{path} is not a whole video ({error.strerror})") from error
 
 
 @lru_cache(maxsize=32)
@@ -72,32 +76,46 @@ def _scan(path: Path, version: tuple[int, int]) -> _Index:
             if not packet.is_discard:
                 stamps.append(packet.pts)
     if not stamps or not keys:
-        raise ValueError(f"{path} holds no frames")
+        raise CutShortError(f"{path} holds no frames")
     shown, (key_stamps, seeks) = np.sort(stamps), np.array(sorted(keys)).T
     return _Index(shown, (shown - shown[0]) * tick, np.asarray(np.searchsorted(shown, key_stamps)), seeks)
 
 
-def video_frames(path: Path, count: int, start: float = 0.0, end: float = np.inf) -> Frames:
-    """The `count` frames that `path` shows from `start` until `end` seconds.
+def declared_frames(path: Path) -> int:
+    """The number of frames by the file's header, or 0."""
+    with _opened(path) as (_, stream):
+        return int(stream.frames)
 
-    The times only find the episode; within it, frame k belongs to step k. One more frame, the view after the last
-    action, is allowed. Any other number is refused here, before anything is decoded.
-    """
+
+class Stretch:
+    """The frames that `path` shows from `start` until `end` seconds, counted without decoding any."""
+
+    def __init__(self, path: Path, start: float = 0.0, end: float = np.inf) -> None:
+        self._path, self._index = path, _index(path)
+        self._first = self._index.position(start)
+        self.count = self._index.position(end) - self._first
+
+    @property
+    def period(self) -> float:
+        """The mean time between frames, in seconds."""
+        return float(np.diff(self._index.times[self._first : self._first + self.count]).mean())
+
+    def frames(self, steps: int) -> Frames:
+        """Frame k for step k."""
+        if self.count < steps:
+            raise CutShortError(f"{self._path} has {self.count} frames for its {steps} steps; expected one for each")
+        return _decoded(self._path, self._index, self._first, steps)
+
+
+def timed_frames(path: Path, times: np.ndarray) -> Frames:
+    """The frame nearest to each of `times`, in seconds from the first, of a video that runs at a rate of its own."""
     index = _index(path)
-    first = index.position(start)
-    if (found := index.position(end) - first) not in (count, count + 1):
-        raise ValueError(f"{path} has {found} frames for its {count} steps; expected one for each step")
-    return _decoded(path, index, first, count)
-
-
-def timed_frames(path: Path, count: int, fps: float) -> Frames:
-    """The first frame at or after each of `count` steps, from a video that runs at a rate of its own."""
-    index = _index(path)
-    positions = [index.position(step / fps - _CLOCK_SLACK) for step in range(count)]
-    if positions[-1] >= len(index.stamps):
-        raise ValueError(f"{path} ends before its last step, at {(count - 1) / fps:.2f} s")
-    frames = _decoded(path, index, 0, positions[-1] + 1)
-    return LazyFrames(count, lambda step: frames[positions[step]])
+    half = float(np.median(np.diff(index.times))) / 2 if len(index.times) > 1 else 0.0
+    positions = [index.position(time - half) for time in times]
+    if max(positions) >= len(index.stamps):
+        raise CutShortError(f"{path} ends before its last step, at {times.max():.2f} s")
+    frames = _decoded(path, index, 0, max(positions) + 1)
+    return LazyFrames(len(times), lambda step: frames[positions[step]])
 
 
 def _decoded(path: Path, index: _Index, first: int, count: int) -> Frames:

@@ -72,7 +72,7 @@ def _dataset(dataset: Dataset, quick: bool, watch: Watcher | None) -> Report:
     report = Report("data set", str(dataset.path), facts, [*dataset.needs, *dataset.problems], subject=dataset)
     if quick or dataset.needs:
         return report
-    digests, rates = [], list[str]()
+    digests, rates, known = [], list[str](), len(dataset.problems)
     for number in track(range(len(dataset)), "Reading episodes", len(dataset)):
         try:
             episode = dataset.load(number)
@@ -86,6 +86,7 @@ def _dataset(dataset: Dataset, quick: bool, watch: Watcher | None) -> Report:
         rates += filter(None, [dataset.rate_problem(number)])
         if watch:
             watch(number, len(dataset), digests[-1], episode.actions, stills)
+    report.problems += dataset.problems[known:]
     if rates:
         report.problems.append(rates[0] + (f" The same goes for {len(rates) - 1} more episode(s)." * (len(rates) > 1)))
     report.problems += find_problems(digests, dataset.fps or 1)

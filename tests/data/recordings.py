@@ -82,6 +82,31 @@ def edit_info(root: Path, **changes) -> None:
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def edit_lines(path: Path, change) -> None:
+    records = change([json.loads(line) for line in path.read_text().splitlines()])
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def edit_all_rows(root: Path, change) -> None:
+    for path in root.glob("data/*/*.parquet"):
+        edit_rows(path, lambda rows: [change(row) for row in rows])
+
+
+def edit_episodes(root: Path, change) -> None:
+    """Change each record in a LeRobot data set's list of episodes."""
+    for path in [*root.glob("meta/episodes/*/*.parquet"), *root.glob("meta/episodes.jsonl")]:
+        (edit_lines if path.suffix == ".jsonl" else edit_rows)(path, lambda records: list(map(change, records)))
+
+
+def add_features(root: Path, features: dict) -> None:
+    edit_info(root, features=json.loads((root / "meta/info.json").read_text())["features"] | features)
+
+
+def cut(path: Path, count: int) -> None:
+    """Take the last bytes off a file."""
+    path.write_bytes(path.read_bytes()[:-count])
+
+
 def lerobot(root: Path, version: str, kind: str = "video", lengths=LENGTHS, cameras=(CAMERA,)) -> Path:
     """A LeRobot data set; in v3.0 all its episodes share one data file and one video."""
     features = {"observation.state": {"dtype": "float32", "shape": [3], "names": {"motors": ["a", "b", "c"]}}}
@@ -98,7 +123,7 @@ def lerobot(root: Path, version: str, kind: str = "video", lengths=LENGTHS, came
         place = {"chunk_index": 0, "file_index": 0, "episode_chunk": 0, "episode_index": number}
         record = {"episode_index": number, "tasks": [TASKS[number]], "length": length}
         for step, (state, action) in enumerate(zip(states(number, length), actions(number, length), strict=True)):
-            row = {"observation.state": state.tolist(), "action": action.tolist(), "timestamp": 0.3 + step * 0.17}
+            row = {"observation.state": state.tolist(), "action": action.tolist(), "timestamp": 0.3 + step * 0.104}
             row |= {"frame_index": step, "episode_index": number, "task_index": number % 2}
             if kind == "image":
                 row |= {camera: {"bytes": encode(frame(number, step)), "path": "unused.png"} for camera in cameras}

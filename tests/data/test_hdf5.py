@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -163,6 +164,101 @@ def test_huge_arrays_are_refused_before_they_are_read(tmp_path, key, shape):
         file.create_dataset(key, shape, np.uint8, chunks=True)
     with pytest.raises(DataError, match="the limit is"):
         open_dataset(path, WORDED).load(0)
+
+
+@pytest.mark.parametrize("group", ["camera_obs", "obs/cameras", "images"])
+def test_cameras_are_found_in_any_group_and_told_from_other_streams(tmp_path, group):
+    images = make.frames(1, 6)
+    streams = {f"{group}/{name}": images for name in ("head", "semantic_segmentation", "normals")}
+    streams |= {f"{group}/range": images[..., :1], "next_obs/head": images, "goal": images[:4]}
+    arrays = demo(1, 6, {"q": make.states(1, 6)}) | {f"data/demo_1/{key}": value for key, value in streams.items()}
+    dataset = open_dataset(write(tmp_path / "a.h5", arrays), ReadOptions(instruction="x", fps=5, state="q"))
+    assert dataset.cameras == ["cameras/head" if "/" in group else "head"]
+    assert all(name in " ".join(dataset.problems) for name in ("segmentation", "normals", "range", "goal"))
+    assert_aligned(dataset.load(0), 1, range(6))
+
+
+def test_a_file_with_only_depth_says_so(tmp_path):
+    with pytest.raises(ConfigError, match=r"no camera images in any group.*cam_high, of shape \(16, 48\)"):
+        open_dataset(aloha(tmp_path / "a.h5", 0, np.ones((5, 16, 48))), WORDED).load(0)
+
+
+@pytest.mark.parametrize("chunks", [None, (1, 16, 24, 3)])
+def test_frames_that_a_killed_recorder_never_wrote_are_not_black(tmp_path, chunks):
+    aloha(tmp_path / "episode_0.hdf5", 0)
+    with h5py.File(aloha(tmp_path / "episode_1.hdf5", 1), "a") as file:
+        del file[key := "observations/images/cam_high"]
+        array = file.create_dataset(key, (5, 16, 24, 3), np.uint8, chunks=chunks)
+        if chunks:
+            array[:3] = make.frames(1, 3)
+    dataset = open_dataset(tmp_path, WORDED)
+    assert len(dataset) == 1 and "#1 is unfinished and is left out: some rows" in dataset.problems[0]
+
+
+@pytest.mark.parametrize("damage", ["cut", "short", "no actions"])
+def test_the_demos_before_an_unfinished_one_are_read(tmp_path, damage):
+    path = tmp_path / "a.h5"
+    for number in range(3):
+        images = make.frames(number, 4 if (number, damage) == (2, "short") else 6)
+        arrays = demo(number, 6, {"q": make.states(number, 6), "rgb": images})
+        write(
+            path, {key: rows for key, rows in arrays.items() if (damage, key) != ("no actions", "data/demo_2/actions")}
+        )
+    if damage == "cut":
+        make.cut(path, 6000)
+    dataset = open_dataset(path, ReadOptions(instruction="x", fps=5, state="q"))
+    assert len(dataset) == 2 and "#2 " in dataset.problems[0]
+    for number, episode in enumerate(dataset):
+        assert_aligned(episode, number, range(6))
+
+
+def test_a_file_that_its_recorder_never_closed_is_read(tmp_path):
+    with h5py.File(tmp_path / "open.h5", "w", libver="latest") as file:
+        file.update(demo(1, 6, {"q": make.states(1, 6), "rgb": make.frames(1, 6)}))
+        file.flush()
+        left = shutil.copy(file.filename, tmp_path / "killed.h5")
+    dataset = open_dataset(left, ReadOptions(instruction="x", fps=5, state="q"))
+    assert "never closed" in dataset.problems[0]
+    assert_aligned(dataset.load(0), 1, range(6))
+
+
+def test_a_missing_filter_is_not_called_damage(tmp_path):
+    with h5py.File(path := aloha(tmp_path / "a.h5", 0), "a") as file:
+        del file["action"]
+        file.create_dataset("action", (5, 2), "f4", compression=400, allow_unknown_filter=True)
+    with pytest.raises(ConfigError, match="filter 400, which is not installed"):
+        open_dataset(path, WORDED).load(0)
+
+
+def test_each_aloha_file_keeps_its_own_colour_order_and_a_stored_rate_is_used(tmp_path):
+    aloha(tmp_path / "episode_0.hdf5", 0, fps=30)
+    aloha(tmp_path / "episode_1.hdf5", 1, make.frames(1, 5)[..., ::-1], compress=True, fps=30)
+    first, second = open_dataset(tmp_path, WORDED)
+    assert_aligned(first, 0, range(5))
+    assert_aligned(second, 1, range(5))
+    assert first.fps == 30
+
+
+def test_the_assumed_rate_gives_way_to_timestamps(tmp_path):
+    path = write(aloha(tmp_path / "a.h5", 0), {"timestamp": np.arange(5) / 25})
+    with pytest.raises(DataError, match=r"data\.recorded_fps=25"):
+        open_dataset(path, WORDED).load(0)
+
+
+def test_a_libero_file_named_for_another_task_is_in_doubt(tmp_path):
+    stored = {"problem_info": json.dumps({"language_instruction": "Open the middle layer of the drawer"})}
+    assert open_dataset(libero(tmp_path / "open_the_middle_drawer_demo.hdf5", **stored)).problems == []
+    with pytest.raises(DataError, match=r"data.task_from=filename or data.task_from=metadata"):
+        open_dataset(libero(tmp_path / "my_demo.hdf5", **stored)).load(0)
+
+
+def test_dimensions_are_named_by_their_keys_or_attributes(tmp_path):
+    attributes = {"observations/qpos": {"names": ["a", "b", "c"]}}
+    episode = open_dataset(
+        write(aloha(tmp_path / "a.h5", 0), {"base_action": np.ones((5, 2))}, attributes), WORDED
+    ).load(0)
+    assert episode.state_names == ("a", "b", "c")
+    assert episode.action_names == ("action[0]", "action[1]", "base_action[0]", "base_action[1]")
 
 
 def test_an_unknown_layout_is_described(tmp_path):

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import recordings as make
-from recordings import CAMERA, LENGTHS, TASKS, assert_aligned
+from recordings import CAMERA, LENGTHS, TASKS, assert_aligned, edit_episodes
 
 from ravla.data import ReadOptions, open_dataset
 from ravla.errors import ConfigError, DataError
@@ -30,11 +30,6 @@ def assert_whole(root):
     for number, episode in enumerate(dataset):
         assert_aligned(episode, number, range(LENGTHS[number]))
         assert (episode.instruction, episode.source) == (TASKS[number], f"{root}#{number}")
-
-
-def edit_episodes(root, change):
-    for path in root.glob("meta/episodes/*/*.parquet"):
-        make.edit_rows(path, lambda records: [change(record) for record in records])
 
 
 def without(row, *prefixes):
@@ -93,16 +88,21 @@ def test_images_may_be_files_beside_the_rows(tmp_path):
     assert_whole(root)
 
 
-def test_an_edited_task_list_is_followed(v2):
-    (path := v2 / "meta/tasks.jsonl").write_text(path.read_text().replace("close", "shut\\u0000"))
-    dataset = open_dataset(v2)
-    assert dataset.tasks[1] == dataset.load(1).instruction == "shut the door"
-
-
-def test_metadata_saved_on_windows_is_read(v2):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_metadata_saved_on_windows_is_read(v2, encoding):
     for path in (v2 / "meta").iterdir():
-        path.write_text(path.read_text() + "\n", encoding="utf-8-sig", newline="\r\n")
+        path.write_text(path.read_text() + "\n", encoding=encoding, newline="\r\n")
     assert_whole(v2)
+
+
+@pytest.mark.parametrize("spell", [str, float])
+def test_numbers_in_the_metadata_may_be_text_or_have_a_point(v2, spell):
+    make.edit_info(v2, fps=spell(10))
+    make.add_features(v2, {"action": {"dtype": "float32", "shape": [spell(2)]}})
+    make.edit_episodes(v2, lambda record: record | {"length": spell(record["length"])})
+    (v2 / "meta/modality.json").write_text(json.dumps({"action": {"arm": {"start": spell(0), "end": spell(2)}}}))
+    assert_whole(v2)
+    assert open_dataset(v2).load(0).action_names == ("arm[0]", "arm[1]")
 
 
 def test_a_partial_download_reads_what_is_there(tmp_path):
@@ -197,6 +197,87 @@ def test_unusable_metadata_is_explained(v2, changes, message):
     make.edit_info(v2, **changes)
     with pytest.raises(DataError, match=message):
         open_dataset(v2)
+
+
+@pytest.mark.parametrize("name", ["front_depth", "wristSegmentation", "rgb_cam.mask"])
+def test_streams_named_as_depth_or_masks_are_read_only_on_request(tmp_path, name):
+    root = make.lerobot(tmp_path, "v2.1", "image", cameras=("depth_cam_rgb", name))
+    dataset = open_dataset(root)
+    assert dataset.cameras == ["depth_cam_rgb"] and dataset.problems[0].startswith(name)
+    assert_aligned(open_dataset(root, ReadOptions(cameras=[name])).load(0), 0, range(6))
+
+
+def test_a_camera_in_few_episodes_does_not_cost_the_others(tmp_path):
+    root = make.lerobot(tmp_path, "v2.1", cameras=(CAMERA, "side"))
+    for path in sorted(root.glob("videos/*/side/*"))[1:]:
+        path.unlink()
+    assert_whole(root)
+    assert "side is in only 1 of the 3" in open_dataset(root).problems[0]
+
+
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_videos_in_another_folder_are_read_or_named(tmp_path, version):
+    (make.lerobot(tmp_path, version) / "videos").rename(tmp_path / "video")
+    assert_whole(tmp_path)
+    assert "read from video/" in open_dataset(tmp_path).problems[0]
+    (tmp_path / "video").rename(tmp_path / "clips")
+    with pytest.raises(ConfigError, match=r"gives videos/.*holds clips/.*correct video_path"):
+        open_dataset(tmp_path).load(0)
+
+
+def test_rows_in_another_folder_are_named(v2):
+    (v2 / "data").rename(v2 / "rows")
+    with pytest.raises(DataError, match=r"gives data/.*holds rows/.*correct data_path"):
+        open_dataset(v2)
+
+
+def test_lance_storage_is_named(v3):
+    shutil.rmtree(v3 / "data")
+    (v3 / "frames.lance").mkdir()
+    make.edit_info(v3, storage_format="lance")
+    with pytest.raises(DataError, match=r"Lance storage \(frames.lance\); expected Parquet"):
+        open_dataset(v3)
+
+
+def test_frames_in_a_codec_that_is_not_read_are_not_called_damaged(tmp_path):
+    root = make.lerobot(tmp_path, "v2.1", "image")
+    make.edit_all_rows(root, lambda row: row | {CAMERA: {"bytes": b"\xff\x0a" + bytes(9)}})
+    with pytest.raises(DataError, match=r"^The frames are JPEG XL"):
+        open_dataset(root).load(0).images["top"][0]
+
+
+@pytest.mark.parametrize(
+    ("time", "message"), [(lambda step: step / 5, "timestamps give 5"), (lambda step: step % 4 / 10, "go back")]
+)
+def test_timestamps_that_contradict_the_rate_or_order_need_the_rate(v2, time, message):
+    make.edit_all_rows(v2, lambda row: row | {"timestamp": time(row["frame_index"])})
+    with pytest.raises(DataError, match=f"{message}.*data.recorded_fps=10"):
+        open_dataset(v2).load(1)
+    assert_aligned(open_dataset(v2, ReadOptions(recorded_fps=10)).load(1), 1, range(9))
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        (None, ("eef[0]", "eef[1]", "gripper")),
+        (["motor_0", "motor_1", "motor_2"], ("eef[0]", "eef[1]", "gripper")),
+        (["x", "y", "jaw"], ("x", "y", "jaw")),
+        ({"jaw": 2, "x": 0, "y": 1}, ("x", "y", "jaw")),
+        ({"left": ["x", "y"], "right": ["x"]}, ("left.x", "left.y", "right.x")),
+    ],
+)
+def test_modality_names_the_dimensions_that_info_does_not(v2, stored, expected):
+    make.add_features(v2, {"observation.state": {"dtype": "float32", "shape": [3], "names": stored}})
+    slices = {"gripper": {"start": 2, "end": 3}, "eef": {"start": 0, "end": 2}}
+    (v2 / "meta/modality.json").write_text(json.dumps({"state": slices}))
+    assert open_dataset(v2).load(0).state_names == expected
+
+
+def test_joined_columns_keep_their_keys(v2):
+    make.edit_all_rows(v2, lambda row: row | {"base": [0.0, 1.0], "gripper": 1.0})
+    make.add_features(v2, {"base": {"dtype": "float32", "names": ["x", "y"]}, "gripper": {"dtype": "float32"}})
+    episode = open_dataset(v2, ReadOptions(action=["action", "base", "gripper"])).load(0)
+    assert episode.action_names == ("action[0]", "action[1]", "base.x", "base.y", "gripper")
 
 
 def test_everything_that_the_user_must_supply_is_asked_for_at_once(v2):

@@ -1,6 +1,7 @@
 import json
 import struct
 import zlib
+from dataclasses import replace
 
 import google_crc32c
 import numpy as np
@@ -36,7 +37,7 @@ def checksum(content):
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
 
 
-def record(number):
+def record(number, changes=None):
     images = [make.encode(image) for image in make.frames(number, 4)]
     values = {
         "steps/is_first": [1, 0, 0, 0],
@@ -48,7 +49,7 @@ def record(number):
         "steps/observation/side": images if number == 1 else images[:1] * 4,
         "episode_metadata/has_front": [0],
         "episode_metadata/has_side": [int(number == 1)],
-    }
+    } | (changes or {})
     payload = field(1, b"".join(field(1, field(1, k.encode()) + field(2, feature(v))) for k, v in values.items()))
     return (length := struct.pack("<Q", len(payload))) + checksum(length) + payload + checksum(payload)
 
@@ -103,6 +104,29 @@ def test_a_partial_download_keeps_the_episodes_numbers(tmp_path, shards):
     assert episode.source.endswith("#2")
     assert "shards are missing: 0" in dataset.problems[1]
     assert "Episodes 3 to 3 are left out" in dataset.problems[2]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"episode_metadata/language_instruction": [b"dry the cup"]},
+        {"steps/observation/natural_language_instruction": [b"wipe the table"] * 2 + [b"dry the cup"] * 2},
+    ],
+)
+def test_a_task_in_doubt_is_refused_until_it_is_settled(tmp_path, shards, changes):
+    shards[0].write_bytes(record(0, changes) + record(1))
+    with pytest.raises(DataError, match=r"'wipe the table'.*'dry the cup'.*data.task_from=rows"):
+        open_dataset(tmp_path, OPTIONS).load(0)
+    assert open_dataset(tmp_path, replace(OPTIONS, task_from="rows")).load(0).instruction == "wipe the table"
+
+
+def test_a_placeholder_for_the_last_action_is_not_taught(tmp_path, shards):
+    actions = {"steps/action/arm": make.actions(1, 4) * [[1], [1], [1], [0]], "steps/action/mode": [1, 1, 1, 0]}
+    shards[0].write_bytes(record(0) + record(1, actions | {"steps/is_last": [0, 0, 0, 1]}))
+    dataset = open_dataset(tmp_path, OPTIONS)
+    assert dataset.lengths == [4, 3, 4, 4]
+    assert_aligned(dataset.load(1), 1, range(3))
+    assert dataset.load(1).action_names == ("action/arm[0]", "action/arm[1]", "action/mode")
 
 
 def test_a_changed_number_is_caught_by_the_checksum(tmp_path, shards):
