@@ -47,7 +47,7 @@ class Examples:
 
 
 def generate(folder: Path, scenes: int, seed: int = 0, workers: int | None = None) -> Examples:
-    """Fill `folder` up to `scenes`, on all cores. A scene depends on the seed and its number alone."""
+    """Fill `folder` up to `scenes`, on all cores or `workers`. A scene depends on the seed and its number alone."""
     claim(folder, {"motion examples": {"seed": seed}})
     missing = [number for number in range(scenes) if not _file(folder, number).is_file()]
     with worker_pool(workers or len(missing)) as pool:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from ompl import base, geometric, util
 from scipy.spatial.transform import Rotation, Slerp
 
 from ravla.motion.franka import arm
@@ -11,10 +10,12 @@ from ravla.motion.kinematics import capped, hand_pose, towards, within_limits
 from ravla.motion.obstacles import CLEARANCE, Obstacles
 from ravla.motion.paths import LEVERS, WAYPOINTS, at, lengths, spaced
 from ravla.motion.refinement import clear_paths
+from ravla.motion.rrt import connect
 
 Expert = Callable[[np.ndarray, np.ndarray, Obstacles, np.random.Generator], np.ndarray | None]
 ROUTES = 6  # that the task-space expert tries
 ITERATIONS = 3000  # of RRT-Connect; a count and not a time, so that a seed gives the same result on any machine
+BRANCH = 0.6  # radians by which its trees grow at a time
 SHORTCUTS = 40
 EDGE_STRIDE = 0.04
 
@@ -41,14 +42,15 @@ def task_space(start: np.ndarray, goals: np.ndarray, scene: Obstacles, rng: np.r
 
 
 def joint_space(start: np.ndarray, goals: np.ndarray, scene: Obstacles, rng: np.random.Generator) -> np.ndarray | None:
-    """OMPL's RRT-Connect to any of `goals`, then shortcuts and refinement."""
+    """RRT-Connect to any of `goals`, then shortcuts and refinement."""
 
     def free(one: np.ndarray, other: np.ndarray) -> bool:
         shares = np.linspace(1, 0, int(np.abs(other - one) @ LEVERS / EDGE_STRIDE) + 2)[:, None]
         postures = one + shares * (other - one)
         return all(scene.pressure(part, CLEARANCE).gap.min() >= CLEARANCE for part in (postures[::5], postures))
 
-    if (found := _connect(start, goals, free, int(rng.integers(1, 2**31)))) is None:
+    low, high = within_limits(arm().limits)
+    if (found := connect(start, goals, rng.uniform(low, high, (ITERATIONS, 7)), free, BRANCH)) is None:
         return None
     for _ in range(SHORTCUTS):
         marks = lengths(found)
@@ -63,42 +65,3 @@ EXPERTS: dict[str, Expert] = {"task-space": task_space, "joint-space": joint_spa
 
 def _smoothed(paths: np.ndarray, target: np.ndarray, scene: Obstacles) -> np.ndarray | None:
     return next(clear_paths(paths, target, scene), None)
-
-
-def _connect(
-    start: np.ndarray, goals: np.ndarray, free: Callable[[np.ndarray, np.ndarray], bool], seed: int
-) -> np.ndarray | None:
-    class Edges(base.MotionValidator):
-        def checkMotion(self, one: base.State, other: base.State) -> bool:
-            return free(np.array(one[0:7]), np.array(other[0:7]))
-
-    def state(joints: np.ndarray) -> base.State:
-        made = space.allocState()
-        made[0:7] = joints.tolist()
-        return made
-
-    util.setLogLevel(util.LogLevel.LOG_NONE)
-    util.RNG.setSeed(seed)
-    space, bounds = base.RealVectorStateSpace(7), base.RealVectorBounds(7)
-    for joint, (low, high) in enumerate(within_limits(arm().limits).T):
-        bounds.setLow(joint, low)
-        bounds.setHigh(joint, high)
-    space.setBounds(bounds)
-    information = base.SpaceInformation(space)
-    information.setStateValidityChecker(lambda _: True)  # an edge's check includes its ends
-    information.setMotionValidator(Edges(information))
-    information.setup()
-    problem, goal = base.ProblemDefinition(information), base.GoalStates(information)
-    problem.addStartState(state(start))
-    for joints in goals:
-        goal.addState(state(joints))
-    problem.setGoal(goal)
-    planner, left = geometric.RRTConnect(information), iter(range(ITERATIONS))
-    planner.setRange(0.6)
-    planner.setProblemDefinition(problem)
-    planner.setup()
-    planner.solve(base.PlannerTerminationCondition(lambda: next(left, None) is None))
-    if not problem.hasExactSolution():
-        return None
-    path = problem.getSolutionPath()
-    return np.array([path.getState(row)[0:7] for row in range(path.getStateCount())])

@@ -191,3 +191,26 @@ def fill_pressure(
 def _gap(places: np.ndarray, rows: np.ndarray, a: int, others: np.ndarray, other_rows: np.ndarray, b: int) -> float:
     x, y, z = places[a, 0] - others[b, 0], places[a, 1] - others[b, 1], places[a, 2] - others[b, 2]
     return np.sqrt(x * x + y * y + z * z) - rows[a, 3] - other_rows[b, 3]
+
+
+@compiled
+def farthest_points(clouds: np.ndarray, count: int) -> np.ndarray:
+    """(B, count): of float32 `clouds` (B, 3, n), point 0, and then each time the farthest from all that were picked.
+
+    A tie goes to the last point. Trained weights depend on these picks.
+    """
+    picks = np.zeros((len(clouds), count), np.int64)
+    for n in range(len(clouds)):
+        xs, ys, zs = clouds[n, 0], clouds[n, 1], clouds[n, 2]
+        gaps, farthest = np.full(len(xs), np.inf, np.float32), 0
+        for pick in range(1, count):
+            a, b, c = xs[farthest], ys[farthest], zs[farthest]
+            for point in range(len(xs)):
+                x, y, z = xs[point] - a, ys[point] - b, zs[point] - c
+                gaps[point] = min(gaps[point], x * x + y * y + z * z)
+            widest = np.float32(-1)
+            for point in range(len(xs)):
+                if gaps[point] >= widest:
+                    widest, farthest = gaps[point], point
+            picks[n, pick] = farthest
+    return picks

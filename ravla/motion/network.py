@@ -6,7 +6,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import fpsample
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from ravla.checkpoint import WEIGHTS
 from ravla.errors import CheckpointError, ConfigError
 from ravla.motion.franka import HAND, arm, moved
+from ravla.motion.kernels import farthest_points
 from ravla.motion.kinematics import as_pose, capped, hand_pose, places, pose_error, towards
 from ravla.motion.settings import MotionConfig, config_of
 from ravla.tensors import read_tensors, write_tensors
@@ -55,7 +55,7 @@ class SetAbstraction(nn.Module):
     @torch.no_grad()
     def group(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The centres (B, C), and the first points in each one's ball (B, C, neighbours), filled up with itself."""
-        picks = np.array([fpsample.fps_sampling(cloud, self.centres, 0) for cloud in points.cpu().numpy()], np.int64)
+        picks = farthest_points(points.mT.contiguous().cpu().numpy(), self.centres)
         chosen = torch.from_numpy(picks).to(points.device)
         distances = torch.cdist(points.take_along_dim(chosen[..., None], 1), points)
         counts = (distances < self.radius).cumsum(-1, dtype=torch.int32)
