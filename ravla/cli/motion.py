@@ -16,6 +16,7 @@ from ravla.progress import track
 
 app = typer.Typer(help="Move a Franka arm around obstacles.", no_args_is_help=True, rich_markup_mode=None)
 FILMED = 6  # trials
+Workers = Annotated[int | None, Option(min=1, help="At most this many processes; by default one for each core.")]
 
 
 @app.command()
@@ -23,12 +24,13 @@ def generate(
     output: Annotated[Path, Option("-o", "--output", help="The data set's folder.")],
     scenes: Annotated[int, Option(min=1, max=1_000_000, help="How many scenes, with up to 8 paths each.")] = 900,
     seed: Annotated[int, Option(min=0, max=2**31, help="Another seed gives other scenes.")] = 0,
+    workers: Workers = None,
 ) -> None:
-    """Make scenes and have the experts solve them, on all cores. The same command resumes, or adds more scenes."""
+    """Make scenes and have the experts solve them. The same command resumes, or adds more scenes."""
     require_extra()
     from ravla.motion.examples import generate
 
-    examples = generate(output, scenes, seed)
+    examples = generate(output, scenes, seed, workers)
     stdout(f"{output} has {len(examples.paths)} paths in {len(examples.clouds)} scenes.")
     stdout(f"Train on them with `ravla motion train {output} -o CHECKPOINT`.")
 
@@ -62,6 +64,7 @@ def evaluate(
     trials: Annotated[int, Option(min=1, max=100_000, help="How many problems; the kinds of scene take turns.")] = 30,
     seed: Annotated[int, Option(min=0, max=2**31, help="The first problem.")] = 1000,
     video: Annotated[Path | None, Option(help=f"An .mp4 file for the first {FILMED} trials.")] = None,
+    workers: Workers = None,
     json: options.Json = False,
 ) -> None:
     """Solve problems in scenes that were not trained on, with MuJoCo as the judge."""
@@ -74,7 +77,7 @@ def evaluate(
         choose_backend()
     from ravla.motion.evaluation import Setup, run_trials, summary
 
-    results = [result for (result,) in run_trials([Setup(method, checkpoint)], range(seed, seed + trials))]
+    results = [result for (result,) in run_trials([Setup(method, checkpoint)], range(seed, seed + trials), workers)]
     scores = summary([trial for trial, _ in results])
     if json:
         print_json({"method": method, **scores, "results": [asdict(trial) for trial, _ in results]})

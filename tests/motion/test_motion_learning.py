@@ -68,6 +68,26 @@ def test_generation_resumes_with_the_same_scenes(data, capsys):
     assert "other settings" in capsys.readouterr().err
 
 
+def test_workers_cap_the_pool(data, monkeypatch):
+    caps = []
+    for module in (evaluation, examples):
+        monkeypatch.setattr(module, "worker_pool", lambda jobs: caps.append(jobs) or ThreadPoolExecutor(1))
+    assert ravla("generate", "-o", data, "--scenes", 2, "--workers", 3) == 0
+    assert ravla("eval", "--trials", 2, "--method", "straight", "--workers", 1) == 0
+    assert caps == [3, 1]
+
+
+def test_bfloat16_autocast_gives_the_same_loss_and_reaches_every_weight(data):
+    stored, network = Examples.load(data), MotionNetwork(load_config("default", ["network.batch=8"]))
+    objective, sampler = Objective(network), Sampler(stored, np.arange(len(stored.paths)))
+    exact = objective(sampler, np.random.default_rng(0))["loss"]
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = objective(sampler, np.random.default_rng(0))["loss"]
+    loss.backward()
+    assert loss.dtype == torch.float32 and loss.item() == pytest.approx(exact.item(), rel=0.02)
+    assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in network.parameters())
+
+
 def test_training_lowers_the_loss_and_leaves_a_planner(data, tmp_path):
     settings = ["network.steps=120", "network.batch=32", "network.lr=1e-2", "loss.noise=0", "network.centres=[8,4]"]
     settings += ["network.features=[8]", "network.joints=[64]", "network.decoder=[64]"]
