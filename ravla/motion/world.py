@@ -73,7 +73,9 @@ class World:
         eye = self.scene.camera[0]
         rays = _directions(rows) @ look_from(*self.scene.camera)[:3, :3].T
         geoms, depths = np.empty(len(rays), np.int32), np.empty(len(rays))
-        mujoco.mj_multiRay(self.model, self.data, eye, rays.ravel(), None, 1, -1, geoms, depths, None, len(rays), 10.0)
+        # MuJoCo 3.5 added an output for normals. Before Python 3.14, Meta-World holds it at 3.3.
+        outputs = [geoms, depths, None] if mujoco.mj_version() >= 350 else [geoms, depths]
+        mujoco.mj_multiRay(self.model, self.data, eye, rays.ravel(), None, 1, -1, *outputs, len(rays), 10.0)
         return (eye + rays * rng.normal(depths, NOISE)[:, None])[geoms >= 0]
 
 
