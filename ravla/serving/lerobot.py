@@ -1,59 +1,36 @@
-"""A LeRobot robot as the control loop sees one. LeRobot is imported only to make it."""
+"""A LeRobot robot as the control loop sees one. Imports nothing of LeRobot's."""
 
-import pkgutil
+import inspect
+import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import make_dataclass
-from importlib import import_module
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 
-from ravla.errors import ConfigError, RobotError
-from ravla.files import suggest
+from ravla.errors import RobotError
 from ravla.serving.reply import Images
 from ravla.spec import RobotSpec
 
-_VELOCITY = re.compile(r"[._]vel(ocity)?$")
-
-
-def make_robot(flags: Sequence[str]) -> Any:
-    """The unconnected robot that LeRobot's own flags describe, such as `--robot.type=so101_follower`."""
-    try:
-        import draccus
-        from lerobot import cameras, robots
-        from lerobot.utils.import_utils import register_third_party_plugins
-    except ImportError as error:
-        raise ConfigError(
-            f"LeRobot cannot be imported ({error}). On Python 3.12 or later: pip install '.[lerobot]' in the checkout."
-        ) from error
-    for package in (robots, cameras):  # a type is known once its package has been imported
-        for module in pkgutil.iter_modules(package.__path__):
-            with suppress(ImportError):
-                import_module(f"{package.__name__}.{module.name}")
-    register_third_party_plugins()
-    kinds = sorted(robots.RobotConfig.get_known_choices())
-    kind = dict(flag.partition("=")[::2] for flag in flags).get("--robot.type", "")
-    if kind not in kinds:
-        raise ConfigError(f"--robot.type is {kind!r}. {suggest(kind, kinds)}")
-    try:
-        settings = make_dataclass("Settings", [("robot", robots.RobotConfig)])
-        return robots.make_robot_from_config(draccus.parse(settings, args=list(flags), exit_on_error=False).robot)
-    except Exception as error:
-        cause = f" ({error.__cause__})" if error.__cause__ else ""
-        raise ConfigError(
-            f"LeRobot cannot make the robot: {error}{cause}. Give the --robot.* flags that lerobot-record had."
-        ) from error
+_VELOCITY = re.compile(r"[._]vel(ocity)?$|^remote\.[lr][xy]$")  # a Unitree G1 walks by a remote's sticks
+_BUTTON = "remote.button."  # that remote's, which act for as long as they are pressed
+_LEKIWI = {"lekiwi", "lekiwi_client"}  # one robot, driven on board or over the network
+_ALWAYS_RELEASED = {"yam_follower", "bi_yam_follower", "unitree_g1"}
+_LINGER_MS = 1000
+log = logging.getLogger(__name__)
 
 
 class LeRobotArm:
-    """Checks `robot` against `spec` at once, and is connected inside a `with` block."""
+    """Checks `robot` against `spec` at once, and is connected inside a `with` block.
+
+    Leaving the block keeps the motors on where the driver can, unless `release` was called.
+    """
 
     def __init__(self, robot: Any, spec: RobotSpec) -> None:
         self.robot, self.spec = robot, spec
-        names = {robot.robot_type, getattr(getattr(robot, "config", None), "type", robot.robot_type)}
-        if spec.name not in names:
+        self.falls_on_disconnect = robot.robot_type in _ALWAYS_RELEASED
+        if spec.name not in _names(robot):
             raise RobotError(
                 f"This robot is a {robot.robot_type!r}, but the demonstrations are of {spec.name!r}. If they are of "
                 f"this robot, index them with --robot {robot.robot_type}."
@@ -83,11 +60,18 @@ class LeRobotArm:
                 "Index the demonstrations into a new buffer with robot.actions=absolute."
             )
         self._velocities = np.array([bool(_VELOCITY.search(key)) for key in self._action_keys])
+        self._buttons = np.array([key.startswith(_BUTTON) for key in self._action_keys])
         self._sent: np.ndarray | None = None
+        self._kept_on: list[Any] = []  # the configs that would have turned the motors off
 
     def __enter__(self) -> Self:
         with _hardware("connect"):
-            self.robot.connect(calibrate=False)  # a new calibration would change what the demonstrations mean
+            if "calibrate" in inspect.signature(self.robot.connect).parameters:
+                self.robot.connect(calibrate=False)  # a new calibration would change what the demonstrations mean
+            else:
+                self.robot.connect()
+            if commands := getattr(self.robot, "zmq_cmd_socket", None):
+                commands.linger = _LINGER_MS  # or a LeKiwi's client waits for ever to disconnect from a lost host
             calibrated = self.robot.is_calibrated
         if not calibrated:
             self.__exit__()
@@ -95,11 +79,25 @@ class LeRobotArm:
                 f"The motors do not match the calibration of --robot.id={self.robot.id}. Give the id that the "
                 "demonstrations were recorded with, or restore its calibration with lerobot-calibrate."
             )
+        # Changed now and not at the end, since a LeRobot robot also disconnects when it is garbage-collected.
+        self._kept_on = [own for own in _configs(self.robot) if getattr(own, "disable_torque_on_disconnect", False)]
+        for config in self._kept_on:
+            config.disable_torque_on_disconnect = False
         return self
 
-    def __exit__(self, *_: object) -> None:
-        with _hardware("disconnect"):
-            self.robot.disconnect()
+    def __exit__(self, failure: object = None, *_: object) -> None:
+        try:
+            with _hardware("disconnect"):
+                self.robot.disconnect()
+        except RobotError as error:
+            if failure is None:
+                raise
+            log.warning("%s", error)  # the first failure is the one to report
+
+    def release(self) -> None:
+        """Let the disconnection turn the motors off, if the robot's own settings say so. The arm then falls."""
+        for config in self._kept_on:
+            config.disable_torque_on_disconnect = True
 
     def observe(self) -> tuple[Images, np.ndarray]:
         with _hardware("be read"):
@@ -114,12 +112,32 @@ class LeRobotArm:
 
     def stop(self) -> None:
         """Targets stay where they are. Velocities and deltas become zero, as a driver may go on applying the last."""
-        moving = self._velocities.copy()
+        moving = self._velocities | self._buttons
         if self.spec.actions == "delta":
             moving |= [not key.endswith(".pos") for key in self._action_keys]
             moving[list(self.spec.gripper_actions)] = False
         if self._sent is not None and moving.any():
-            self.send(np.where(moving, 0, self._sent), 0)
+            try:
+                self.send(np.where(moving, 0, self._sent), 0)
+            except RobotError:
+                if hasattr(self.robot, "stop_base"):  # a LeKiwi that has lost a camera refuses actions, but not this
+                    with _hardware("stop its wheels"):
+                        self.robot.stop_base()
+                raise
+
+
+def _names(robot: Any) -> set[str]:
+    """What a recording may call this robot: LeRobot has written both its class's name and its --robot.type."""
+    config = getattr(robot, "config", None)
+    kinds = getattr(config, "get_known_choices", dict)()
+    names = {robot.robot_type, *(name for name, kind in kinds.items() if kind is type(config))}
+    return names | _LEKIWI if names & _LEKIWI else names
+
+
+def _configs(robot: Any) -> list[Any]:
+    """The robot's, and for two arms each arm's."""
+    parts = [robot, getattr(robot, "left_arm", None), getattr(robot, "right_arm", None)]
+    return [part.config for part in parts if hasattr(part, "config")]
 
 
 @contextmanager
