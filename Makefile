@@ -15,6 +15,9 @@ test: .venv/for-tests gl
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest
 
+test-lerobot: .venv-lerobot/for-tests
+	OMP_NUM_THREADS=1 .venv-lerobot/bin/pytest tests/*/test_their_*.py tests/serving/test_lerobot_robots.py
+
 .uv/bin/uv:
 	python3 -m venv .uv
 	.uv/bin/pip install --quiet uv
@@ -31,6 +34,12 @@ test: .venv/for-tests gl
 	$(INSTALL) --editable '.[metaworld,libero,motion,zarr,dev]'
 	$(INSTALL) --no-deps openpi-client  # it would pin NumPy 1
 	touch $@ .venv/for-demo
+
+# Not the lerobot extra, whose serial driver (rustypot) has no build for Python 3.14; the tests simulate the motors.
+# Nor lerobot[pi], which caps transformers below what ravla needs.
+.venv-lerobot/for-tests: pyproject.toml .venv-lerobot/made
+	$(INSTALL) --editable . 'lerobot[dataset,pyzmq-dep]>=0.7.1' pytest
+	touch $@
 
 # MuJoCo draws off screen with EGL on Linux, and LIBERO imports OpenCV, which needs GLib.
 # Without apt-get, ravla's own message says what to install.

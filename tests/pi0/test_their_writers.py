@@ -1,6 +1,6 @@
 """Checkpoints that LeRobot and transformers' processor write themselves, against their own whole pipelines.
 
-These need the `lerobot` extra, which brings torchvision too.
+`make test-lerobot` runs these. LeRobot brings torchvision too.
 """
 
 import json
@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 import small
 import torch
+from lerobot.policies.pi0 import modeling_pi0 as modeling
 from small import STATISTICS, assert_same, look
 
 from ravla.pi0.release import Release
-
-modeling = pytest.importorskip("lerobot.policies.pi0.modeling_pi0")
 
 
 def lerobot_config(**settings):

@@ -1,25 +1,21 @@
 """`ravla run` on LeRobot's own SO-101 class, with a simulated motor bus and camera under it."""
 
-import os
-import pty
-import threading
+import sys
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from lerobot import cameras
+from lerobot.robots.so_follower import so_follower
 from reacher import SPEC, Reacher, command_options, demonstration, taught
 
 from ravla.cli import main
-from ravla.cli import serve as commands
 from ravla.data import write_lerobot
 from ravla.errors import RobotError
-from ravla.serving.lerobot import LeRobotArm, make_robot
-
-cameras = pytest.importorskip("lerobot.cameras")
-so_follower = pytest.importorskip("lerobot.robots.so_follower.so_follower")
+from ravla.serving.lerobot import LeRobotArm
+from ravla.serving.lerobot_flags import make_robot, split_flags
 
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 NAMES = tuple(f"{joint}.pos" for joint in JOINTS)
@@ -60,7 +56,7 @@ class SimulatedBus:
         self.is_connected = True
 
     def disconnect(self, disable_torque):
-        self.is_connected = False
+        self.is_connected, self.powered = False, not disable_torque
 
     def sync_read(self, register, **_):
         return dict(zip(JOINTS, self.world.state.tolist(), strict=True))
@@ -88,7 +84,7 @@ def flags(bus, tmp_path):
 def run(flags, tmp_path):
     def run(*words):
         with pytest.raises(SystemExit) as exit:
-            main(["run", "--speed", "1", *flags, *words, *([] if "--server" in words else options)])
+            main(["run", "--speed", "1", *flags, *([] if "--server" in words else options), *words])
         return exit.value.code
 
     options = command_options(tmp_path, SO101)
@@ -126,22 +122,31 @@ def test_an_unfamiliar_scene_halts_before_any_motion(run, bus, capsys, monkeypat
     assert not bus.world.sent and not bus.is_connected and "confidence is 0.0" in capsys.readouterr().err
 
 
-def test_enter_stops_the_arm_which_holds_until_it_is_released(run, bus, monkeypatch, capsys, stack):
-    typing, terminal = pty.openpty()
-    stack.callback(os.close, terminal)
-    stack.callback(os.close, typing)
-    monkeypatch.setattr(commands, "Keyboard", partial(commands.Keyboard, terminal))
-    bus.after_step, held = lambda: os.write(typing, b"\n\n"), []
+@pytest.mark.parametrize(
+    ("words", "powered"),
+    [
+        ([], True),
+        (["--release"], False),
+        (["--dry-run"], False),
+        (["--release", "--robot.disable_torque_on_disconnect=false"], True),
+    ],
+)
+def test_with_no_terminal_the_motors_stay_on_unless_released(run, bus, words, powered):
+    assert run("--max-seconds", "0.1", *words) == 0
+    assert not bus.is_connected and bus.powered == powered
 
-    def release():
-        held.append(bus.is_connected)
-        os.write(typing, b"release\n")
 
-    timer = threading.Timer(0.2, release)
-    monkeypatch.setattr(commands, "stderr", lambda text: "Support it" in text and timer.start())
-    assert run() == 0
-    assert capsys.readouterr().out.startswith("Stopped") and held == [True] and not bus.is_connected
-    assert bus.world.sent and not bus.world.arrived
+def test_flags_take_the_forms_that_lerobot_record_takes(bus, tmp_path, monkeypatch):
+    (tmp_path / "cameras.yaml").write_text("top: {type: simulated, width: 32, height: 32, fps: 50}")
+    (tmp_path / "my_plugin").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    words = ["--robot.type", "so101_follower", "--robot.port=a=b", "--robot.id=7", "--robot.use_degrees", "false"]
+    words += ["--robot.max_relative_target={gripper: 2.5}", f"--robot.cameras=include {tmp_path}/cameras.yaml"]
+    flags, others = split_flags([*words, "policy.k=1", "--robot.discover_packages_path=my_plugin"])
+    config = make_robot(flags).config
+    assert (config.port, config.id, config.use_degrees) == ("a=b", "7", False)
+    assert config.max_relative_target == {"gripper": 2.5} and config.cameras["top"].fps == 50
+    assert others == ["policy.k=1"] and sys.modules.pop("my_plugin")
 
 
 @pytest.mark.parametrize(
@@ -149,6 +154,8 @@ def test_enter_stops_the_arm_which_holds_until_it_is_released(run, bus, monkeypa
     [
         ("--robot.type=so101_folower", "Did you mean 'so101_follower'"),
         ("--robot.prot=x", "--robot.prot"),
+        ("--robot.id", "with no value"),
+        ("--robot.cameras={front", "cannot make the robot"),
         ("--robot.max_relative_target=fast", "max_relative_target"),
         ("--robot.cameras={}", "the demonstrations have ['front']"),
     ],
@@ -170,12 +177,18 @@ def test_an_uncalibrated_or_failing_arm_is_reported_and_disconnected(run, bus, c
 )
 def test_demonstrations_of_another_robot_are_refused(flags, change, said):
     with pytest.raises(RobotError, match=said):
-        LeRobotArm(make_robot(flags), replace(SO101, **change))
+        LeRobotArm(make_robot(split_flags(flags)[0]), replace(SO101, **change))
+
+
+@pytest.mark.parametrize("name", ["so_follower", "so100_follower", "so101_follower"])
+def test_a_recording_may_name_the_class_or_the_type(flags, bus, name):
+    with LeRobotArm(make_robot(split_flags(flags)[0]), replace(SO101, name=name)):
+        assert bus.is_connected
 
 
 def test_joints_are_bound_by_name(flags, bus):
     bus.world.state[:] = range(6)
-    with LeRobotArm(make_robot(flags), replace(SO101, state_names=NAMES[::-1])) as arm:
+    with LeRobotArm(make_robot(split_flags(flags)[0]), replace(SO101, state_names=NAMES[::-1])) as arm:
         assert arm.observe()[1].tolist() == [5, 4, 3, 2, 1, 0]
         arm.send(np.arange(6.0), 1)
     assert bus.world.state.tolist() == [5, 4, 3, 2, 1, 0]
