@@ -66,7 +66,7 @@ def surface(solids: np.ndarray, spacing: float = 0.012) -> np.ndarray:
 
 def _tabletop(rng: np.random.Generator) -> Scene:
     """A table, half of the time with a side table, and 6 to 15 boxes and cylinders."""
-    top, side = rng.choice([0.01, rng.uniform(0.02, 0.3)]), rng.choice([-1, 1])
+    top, side = float(rng.choice([0.01, rng.uniform(0.02, 0.3)])), rng.choice([-1, 1])
     tables = [block((rng.uniform(0.28, 0.36), 1.1), (-0.75, 0.75), (0, top))]
     if rng.random() < 0.5:
         tables.append(block((-0.3, 0.28), (side * rng.uniform(0.32, 0.4), side * 0.85), (0, top)))

@@ -129,14 +129,14 @@ class LeRobotArm:
 def _names(robot: Any) -> set[str]:
     """What a recording may call this robot: LeRobot has written both its class's name and its --robot.type."""
     config = getattr(robot, "config", None)
-    kinds = getattr(config, "get_known_choices", dict)()
+    kinds: dict[str, type] = getattr(config, "get_known_choices", dict)()
     names = {robot.robot_type, *(name for name, kind in kinds.items() if kind is type(config))}
     return names | _LEKIWI if names & _LEKIWI else names
 
 
 def _configs(robot: Any) -> list[Any]:
     """The robot's, and for two arms each arm's."""
-    parts = [robot, getattr(robot, "left_arm", None), getattr(robot, "right_arm", None)]
+    parts: list[Any] = [robot, getattr(robot, "left_arm", None), getattr(robot, "right_arm", None)]
     return [part.config for part in parts if hasattr(part, "config")]
 
 
