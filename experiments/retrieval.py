@@ -1,4 +1,4 @@
-"""Retrieval, confidence and rewordings on the validation tasks: `python experiments/retrieval.py`."""
+"""Retrieval and confidence on the validation tasks: `python experiments/retrieval.py`."""
 
 from collections import defaultdict
 from itertools import permutations
@@ -9,36 +9,11 @@ from common import buffer_of, save
 
 from ravla import Policy
 from ravla.buffer.buffer import Task
-from ravla.buffer.tasks import resolve
-from ravla.errors import InstructionError
 from ravla.evaluation.scores import tally
 from ravla.retrieval.alignment import align, behaviour
-from ravla.sim.metaworld_tasks import TEST, VALIDATION
+from ravla.sim.metaworld_tasks import VALIDATION
 
 FRESH = 300  # the seed of the episodes that are queried
-# Written by a language model, and used in setting the rules. Those under None should be refused.
-REWORDINGS = {
-    "move the cube from one bin to the other": ["transfer the cube to the other bin", "put the block in the other bin"],
-    "put the lid on the box": ["close the box", "cover the box with its lid", "place the lid onto the box"],
-    "put the block into the hole in the table": ["insert the block into the hole", "drop the cube in the table's hole"],
-    "lock the door": ["please lock the door", "turn the door's lock to lock it", "Lock that door!"],
-    "unlock the door": ["please unlock the door", "get the door unlocked", "unlock it, the door"],
-    "open the drawer": ["pull the drawer open", "slide the drawer out", "could you open that drawer"],
-    "close the door": ["shut the door", "push the door closed", "swing the door shut"],
-    "place the block on the shelf": ["put the cube on the shelf", "set the block onto the shelf", "shelve the block"],
-    "sweep the block into the pit": ["push the block into the pit", "brush the cube into the pit"],
-    "pull the lever up": ["raise the lever", "lift the lever", "move the lever upwards"],
-    None: [
-        "close the window",
-        "pull the handle up",
-        "open the door",
-        "close the drawer",
-        "push the lever down",
-        "open the box",
-        "make coffee",
-        "wave hello",
-    ],
-}
 
 
 def aligned_found(taught: Policy, fresh: Policy) -> dict:
@@ -79,22 +54,8 @@ def separation(taught: Policy, fresh: Policy) -> dict:
     return {"auroc": round(float(auroc), 3), "right": len(right), "wrong": len(wrong), "share_below_0.2": below}
 
 
-def rewordings() -> dict:
-    outcomes = defaultdict(list)
-    for meant, wordings in REWORDINGS.items():
-        for wording in wordings:
-            try:
-                found = resolve(wording, list((TEST | VALIDATION).values()))[0]
-            except InstructionError:
-                found = None
-            outcome = "right" if found == meant else "refused" if found is None else "wrong"
-            outcomes[f"{'taught' if meant else 'untaught'}, {outcome}"].append(wording)
-    return dict(outcomes)
-
-
 if __name__ == "__main__":
     torch.set_num_threads(1)
     policies = [Policy.load(buffer=buffer_of(VALIDATION, seed)) for seed in (0, FRESH)]
     save("retrieval", "aligned segment found", aligned_found(*policies))
     save("retrieval", "confidence", separation(*policies))
-    save("retrieval", "rewordings", rewordings())

@@ -1,6 +1,6 @@
 """ravla beside LeRobot in one process: `python experiments/speed_lerobot.py [PART...]`, after speed.py.
 
-It needs Python 3.12 and `pip install . 'lerobot[dataset]' num2words accelerate`; LeRobot's own `smolvla` extra would
+It needs Python 3.13 and `pip install . 'lerobot[dataset]' num2words accelerate`; LeRobot's own `smolvla` extra would
 pin an older transformers. LeRobot's policies have random weights.
 """
 

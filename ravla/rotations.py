@@ -16,6 +16,10 @@ class Space:
     def __init__(self, units: Sequence[str]) -> None:
         self.rotations = list(_rotations(units))
 
+    def plain(self, dimensions: Sequence[int]) -> list[int]:
+        """Those of `dimensions` that are no part of a rotation."""
+        return [i for i in dimensions if not any(part.start <= i < part.stop for _, part in self.rotations)]
+
     def near(self, values: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """`values` (..., D), with each rotation written in the way that lies nearest to `reference`."""
         if not self.rotations:

@@ -129,7 +129,7 @@ class RobotSpec:
         return np.where(self.targets, action, 0).astype(np.float32)
 
     def paced(self, action: np.ndarray, previous: np.ndarray, step: np.ndarray) -> np.ndarray:
-        """`action`, with its targets within `step` of the `previous` ones. Beside motions, a gripper switches at once."""
+        """`action`, with its targets within `step` of the `previous` ones. A lone gripper switches at once."""
         if not self.arm_targets.any():
             return action
         previous = self.action_space.near(previous, action)

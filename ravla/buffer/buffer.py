@@ -223,8 +223,9 @@ class Buffer:
             "state": (spec.state_space.near(episode.states, model.motion.state_mean), model.motion.state_range),
             "action": (spec.action_space.near(episode.actions, model.motion.action_mean), model.motion.action_range),
         }
-        placed = episode.states[:, spec.positions]
-        if moves(episode) and (ratio := unit_ratio(placed, model.motion.state_range[:, spec.positions])):
+        columns = spec.state_space.plain(spec.positions)
+        placed = episode.states[:, columns]
+        if moves(episode) and (ratio := unit_ratio(placed, model.motion.state_range[:, columns])):
             raise RobotError(
                 f"{name} has its state from {placed.min():.4g} to {placed.max():.4g}, which beside what the "
                 f"checkpoint knows of the robot {spec.name!r} is {likely_cause(ratio)}. Convert its units."

@@ -40,15 +40,16 @@ def same_wording(instruction: str, tasks: Sequence[str]) -> list[str]:
     return [task for task in tasks if normalised(task) == normalised(instruction)]
 
 
-def resolve(instruction: str, tasks: Sequence[str], aliases: Mapping[str, str], buffer: str = "BUFFER") -> list[str]:
+def resolve(instruction: str, tasks: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
     """The wordings among `tasks` of the one that `instruction` is, or is an alias of. Raises if there is none."""
     meant = [instruction, *(aliases[alias] for alias in same_wording(check_wording(instruction), list(aliases)))]
     if found := next(filter(None, (same_wording(wording, tasks) for wording in meant)), None):
         return found
     nearest = max(tasks[:1000], key=lambda task: _likeness(instruction, task))
+    command = shlex.join(["ravla", "alias", "BUFFER", nearest, instruction])
     raise InstructionError(
         f"No demonstration shows {instruction!r}. The taught tasks are {listed(tasks)}. The nearest in spelling is "
-        f"{nearest!r}; only if that is the same task, run: {shlex.join(['ravla', 'alias', buffer, nearest, instruction])}"
+        f"{nearest!r}; only if that is the same task, run: {command}"
     )
 
 

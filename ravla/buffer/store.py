@@ -30,7 +30,7 @@ CACHES = "caches"
 CATALOGUE = f"{CACHES}/catalogue"  # the episodes' headers, so that a large buffer opens without reading each
 UNCATALOGUED = 200  # episodes that may be read singly before it is written again
 INDEX = "index-"  # the start of a search index's name, in a key cache
-SAMPLE = 32  # episodes that stand for the buffer
+SAMPLE = 16  # episodes that stand for the buffer
 _ID = "[0-9a-f]{16}"
 log = logging.getLogger(__name__)
 
@@ -144,6 +144,7 @@ class Store:
         for episode in episodes:
             if not isinstance(episode, Episode):
                 raise DataError(f"Got a {type(episode).__name__}; expected a ravla.Episode.")
+        self._require_same_buffer()
         spec = self.spec if self.exists else infer_spec(episodes, corrections, known)
         if corrections:
             spec.require_same(RobotSpec.from_dict(spec.to_dict() | dict(corrections)), str(self), "The robot given")
@@ -262,7 +263,7 @@ class Store:
         return reconsidered(spec, self.sample(spec)) if header["version"] == 1 else spec
 
     def _require_same_buffer(self) -> None:
-        with suppress(FileNotFoundError), self.shelf.open(HEADER) as file:
+        with suppress(OSError), self.shelf.open(HEADER) as file:
             if self._header and file.read() != self._header:
                 raise StoreError(
                     f"{self.shelf} has been replaced by a buffer with another robot spec. Load the policy again, or "

@@ -114,7 +114,9 @@ def inspect(
         if html:
             stdout(f"The page is {html}.")
     if report.damaged:
-        raise StoreError("\n".join([f"{len(report.damaged)} part(s) of {report.path} are damaged.", *report.damaged]))
+        raise StoreError(
+            "\n".join([f"{len(report.damaged)} part(s) of {report.path} cannot be used.", *report.damaged])
+        )
 
 
 def alias(

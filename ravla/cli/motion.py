@@ -65,6 +65,7 @@ def evaluate(
     seed: Annotated[int, Option(min=0, max=2**31, help="The first problem.")] = 1000,
     video: Annotated[Path | None, Option(help=f"An .mp4 file for the first {FILMED} trials.")] = None,
     workers: Workers = None,
+    device: Annotated[str, Option(help="Where the network runs, in each worker.")] = "cpu",
     json: options.Json = False,
 ) -> None:
     """Solve problems in scenes that were not trained on, with MuJoCo as the judge."""
@@ -77,7 +78,8 @@ def evaluate(
         choose_backend()
     from ravla.motion.evaluation import Setup, run_trials, summary
 
-    results = [result for (result,) in run_trials([Setup(method, checkpoint)], range(seed, seed + trials), workers)]
+    setups = [Setup(method, checkpoint, device)]
+    results = [result for (result,) in run_trials(setups, range(seed, seed + trials), workers)]
     scores = summary([trial for trial, _ in results])
     if json:
         print_json({"method": method, **scores, "results": [asdict(trial) for trial, _ in results]})

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from ravla.policy import Policy
 
 ApiKey = Annotated[str | None, Option(envvar=KEY_VARIABLE, help=f"The server's key; safer in {KEY_VARIABLE}.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or mps; by default a GPU if there is one.")]
 STDIN = 0
 RUN_USAGE = "LeRobot's flags, as for lerobot-record, such as --robot.type=so101_follower. Then any policy.* settings."
 
@@ -38,7 +37,7 @@ def serve(
     settings: Annotated[list[str] | None, options.words("[key=value]...", "Any policy.* settings.")] = None,
     checkpoint: options.Checkpoint = None,
     method: options.Method = None,
-    device: Device = None,
+    device: options.Device = None,
     host: Annotated[str, Option(help="The address to listen on; any but loopback needs a key.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     api_key: ApiKey = None,
@@ -68,7 +67,7 @@ def run(
     instruction: Annotated[str | None, Option(help="The task; by default the only one.")] = None,
     checkpoint: options.Checkpoint = None,
     method: options.Method = None,
-    device: Device = None,
+    device: options.Device = None,
     api_key: ApiKey = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Read the robot and show actions, but send none.")] = False,
     release: Annotated[bool, Option("--release", help="Turn the motors off at the end, unasked. Arms fall.")] = False,

@@ -1,17 +1,17 @@
 """Many trials on all cores. Each worker has one thread, so a seed's result does not depend on the core count."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 from ravla.buffer.store import Store
 from ravla.errors import ConfigError
 from ravla.evaluation.film import Film
+from ravla.evaluation.fingerprints import digest, own_environment, software
 from ravla.evaluation.rollout import Trial, run_trial
 from ravla.files import write_atomically
 from ravla.policy import Policy
@@ -20,8 +20,6 @@ from ravla.progress import track
 from ravla.sim import Simulator, make_simulator, suite_tasks
 
 FIRST_SEED = 1000
-_PACKAGE = Path(__file__).parents[1]
-_ABOVE = {"cli", "motion", "planner", "serving", "training"}  # the layers of imports keep these out of a trial
 _kept: dict[str, Simulator] = {}  # a worker's latest simulator, if that is reusable
 
 
@@ -41,19 +39,10 @@ class Setup:
         return Policy.load(self.checkpoint, self.buffer, self.device, self.method, overrides=self.overrides)
 
     def fingerprint(self, policy: Policy) -> str:
-        """Changes with ravla's code, the weights, the demonstrations and the settings, but not with their paths."""
-        digest = hashlib.sha256(policy.fingerprint.encode())
-        store = policy.buffer.store
-        parts = [_code(_PACKAGE), self.env, policy.method, self.overrides, store.spec.to_dict(), store.ids()]
-        digest.update(json.dumps(parts).encode())
-        return digest.hexdigest()[:12]
-
-
-@cache
-def _code(package: Path) -> list[str]:
-    """A hash of each source file that a trial may run."""
-    files = [file for file in sorted(package.rglob("*.py")) if file.relative_to(package).parts[0] not in _ABOVE]
-    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+        """Changes with the code, the environment, the weights, the demonstrations and the settings; not with paths."""
+        store, device = policy.buffer.store, policy.buffer.device.type
+        parts = [policy.fingerprint, policy.method, self.overrides, device, store.spec.to_dict(), store.ids()]
+        return digest([*parts, store.aliases(), software(), self.env, own_environment(self.env)])
 
 
 def default_workers(policy: Policy) -> int:
@@ -79,7 +68,7 @@ def run_trials(
     policy = setup.policy()
     for episode in track(episodes := policy.buffer.episodes, "Building caches", len(episodes) * (len(episodes) > 20)):
         policy.buffer.caches.keys(episode)  # once, and not in every worker
-    identity = setup.fingerprint(policy)
+    identity = setup.fingerprint(policy) if folder else digest([policy.fingerprint, policy.buffer.store.ids()])
     place = folder / f"{policy.method}-{identity}" if folder else None
     futures = [pool.submit(_trial, setup, identity, seed, place, videos) for seed in seeds]
     return [

@@ -35,7 +35,7 @@ class Motion:
     action_scale: np.ndarray
     action_range: np.ndarray
     action_step: np.ndarray  # the largest change from one action to the next
-    # A change or a velocity: action = gain @ (change of state in a step). A target: action = gain @ state + bias ± lead.
+    # Changes and velocities: action = gain @ (change of state in a step). Targets: gain @ state + bias ± lead.
     gain: np.ndarray  # (A, S)
     bias: np.ndarray
     lead: np.ndarray
@@ -89,7 +89,7 @@ class Motion:
         return spec.action_space.unwrap(chunk, self.target_of(state, spec)) if spec.action_space.rotations else chunk
 
     def bounds(self, spec: RobotSpec) -> np.ndarray:
-        """(2, A): motions no larger, and gripper commands no wider, than were seen. Targets may lie a little outside."""
+        """(2, A): motions no larger, and gripper commands no wider, than were seen. Targets get some room."""
         low, high = self.action_range
         return np.stack([low - spec.arm_targets * (high - low) / 2, high + spec.arm_targets * (high - low) / 2])
 

@@ -104,6 +104,7 @@ def _buffer(store: Store, quick: bool, watch: Watcher | None) -> Report:
         "fps": spec.fps,
         "cameras": list(spec.cameras),
         "tasks": list(dict.fromkeys(episode.instruction for episode in episodes)),
+        "aliases": store.aliases(),
         "caches": {c: {"episodes": len(ids), "bytes": store.shelf.size(f"{CACHES}/{c}")} for c, ids in cached.items()},
         "contents": [{"id": e.id, "steps": e.steps, "task": e.instruction, "source": e.source} for e in episodes],
     }
@@ -182,6 +183,8 @@ def overview(report: Report) -> dict[str, str]:
         elif name == "caches":
             sizes = (f"{cache} ({c['episodes']} episodes, {show_bytes(c['bytes'])})" for cache, c in value.items())
             lines[name] = ", ".join(sizes) or "none"
+        elif name == "aliases":
+            lines[name] = ", ".join(f"{alias!r} for {task!r}" for alias, task in value.items()) or "none"
         elif name == "bytes":
             lines["size"] = show_bytes(value)
         elif name == "trained_on":

@@ -55,7 +55,7 @@ def from_dataset(dataset: Dataset, sound: dict[int, Digest], settings: Settings)
     if not chosen:
         return [], False
     buffer, names = settings.open(Store(None)), {}
-    spec = plan(buffer, [dataset.load(chosen[0])], settings)
+    spec = plan(buffer, [dataset], [dataset.load(chosen[0])], settings).spec
     for place in track(chosen, "Indexing samples", len(chosen)):
         episode = dataset.load(place)
         episode.robot = spec

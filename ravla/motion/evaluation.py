@@ -11,6 +11,7 @@ import numpy as np
 
 from ravla.errors import ConfigError
 from ravla.evaluation.scores import tally
+from ravla.features import choose_device
 from ravla.files import suggest
 from ravla.motion.errors import NoPathError
 from ravla.motion.experts import EXPERTS
@@ -32,11 +33,14 @@ class Setup:
 
     method: str = "ravla"
     checkpoint: str | None = None
+    device: str = "cpu"
 
     def planner(self) -> Planner:
         if self.method not in METHODS:
             raise ConfigError(f"Unknown method {self.method!r}. {suggest(self.method, list(METHODS))}")
-        return Planner.load(self.checkpoint, sources=["line"] if self.method == "refined" else SOURCES)
+        planner = Planner.load(self.checkpoint, sources=["line"] if self.method == "refined" else SOURCES)
+        planner.network.to(choose_device(self.device))
+        return planner
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ravla.errors import ConfigError
+from ravla.evaluation.fingerprints import software
 from ravla.evaluation.scores import tally
 from ravla.files import claim, write_atomically
 from ravla.planner.config import PRIVILEGED
@@ -26,7 +27,7 @@ def evaluate(
     with closing(BlockWorld()) as world:
         tests = Trials(loaded, world)
         if folder:
-            claim(folder, tests.weights)
+            claim(folder, tests.weights | {"software": software("planner")})
         trials = {"grasp_plans": partial(tests.plan, stack=False), "stack_plans": partial(tests.plan, stack=True)}
         if loaded.model.config.encoder.kind not in PRIVILEGED:
             trials["end_to_end"] = tests.goal  # type: ignore[assignment]

@@ -1,7 +1,8 @@
 """Whether live frames come from the demonstrated cameras, the right way round, and are alive."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from ravla.spec import RobotSpec
 
 LASTING_S = 0.35  # a slow camera's repeated frame, or a passing hand, takes less
 NO_CHANGE, PLAIN_CHANGE = 1.0, 5.0  # grey levels, in the cell of a thumbnail that changes most
-# A frame is wrong if an alteration leaves no more than this share of its mismatch: at once, or if that lasts.
-SURE, LIKELY = 0.3, 0.55
-SLACK = 0.02  # added to what is left, since a moved object alone can make a plain scene look mirrored
+MOVING, JUMP = 0.1, 4.0  # times the mean demonstrated pace: the arm moves; it was put somewhere else
+# A frame is wrong if an alteration leaves no more than this share of its mismatch: at one look, or for a while.
+SURE, LIKELY = 0.25, 0.55
+FITS = 0.55  # and if no more than this is missing from it then
+SLACK = 0.05  # added to each mismatch, so that two near matches do not count as different
 TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mirrored": lambda frame: frame[:, ::-1],
     "flipped upside down": lambda frame: frame[::-1],
@@ -23,83 +26,136 @@ TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-@dataclass
-class Watch:
-    """One camera's recent past."""
+class Fault(NamedTuple):
+    text: str
+    sure: bool  # or only suspected so far
 
-    picture: np.ndarray  # the latest new one
-    state: np.ndarray  # the robot's when it came
-    unchanged_s: float = 0.0  # of motion since then
-    suspect_s: float | None = None  # since the first of the suspect frames in a row
+
+class Watch:
+    """One camera, with its recent past."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.last: Appearance | None = None  # the previous frame, as it should have been
+        self._refuted = np.zeros(
+            0, bool
+        )  # the alterations that have plainly fitted worse, and cannot have set in since
+        self._news: tuple[np.ndarray, np.ndarray] | None = None  # the latest new picture, and the state when it came
+        self._unchanged_s = 0.0  # of motion since then
+        self._suspect_s: float | None = None  # since the first of the suspect frames in a row
+
+    def wrong(self, live: dict[str, np.ndarray], camera: Camera, rows: np.ndarray, seconds: float) -> Fault | None:
+        """What is amiss with this camera's thumbnail among those of all, beside the demonstrated frames `rows`."""
+        own, others = live[self.name], [name for name in live if name != self.name]
+        readings = [own, own[..., ::-1], *(turn(own) for turn in TURNS.values()), *(live[name] for name in others)]
+        how = ["red and blue are swapped, as from OpenCV", *(f"it is {turn}" for turn in TURNS)]
+        how += [f"{name!r} takes its place" for name in others]
+        now = camera.describe(np.stack(readings))
+        fault = _dead(now, camera.shown.take(rows.ravel())) or self._altered(now, camera.shown.take(rows[:, 0]), how)
+        self._suspect_s = None if not fault else 0.0 if self._suspect_s is None else self._suspect_s + seconds
+        return fault and Fault(fault.text, fault.sure or (self._suspect_s or 0) >= LASTING_S)
+
+    def _altered(self, now: Appearance, then: Appearance, how: list[str]) -> Fault | None:
+        """`now` is the frame and then each alteration of it."""
+        shares = scores = breaks = _shares(now, then)
+        if self.last:  # a fault that begins now also breaks with the last frame. Objects that move do not
+            breaks = _breaks(now, self.last)
+            self._refuted &= breaks > 1 / LIKELY  # in a symmetric view it could begin unseen
+            scores = np.where(shares > 1 / LIKELY, shares, np.sqrt(shares * breaks))
+            scores = np.where(self._refuted, scores, np.minimum(scores, shares.clip(SURE)))
+        self._refuted = (shares > 1 / LIKELY) | (self._refuted if self.last else False)
+        best = int(scores.argmin())
+        if scores[best] >= LIKELY:
+            self.last = now.take(np.array([0]))
+            return None
+        self.last = self.last and now.take(np.array([1 + best if breaks[best] < 1 else 0]))
+        text = f"matches the demonstrations far better when {how[best]}. Pass RGB frames, each as it was recorded"
+        return Fault(text, bool(scores[best] < SURE))
+
+    def frozen(self, picture: np.ndarray, state: np.ndarray, moved_s: float) -> np.ndarray | None:
+        """The state at which the picture last changed, if the arm has been moving for too long since."""
+        if self._news is None or np.abs(picture - self._news[0]).max() > NO_CHANGE:
+            self._news, self._unchanged_s = (picture, state), 0.0
+        else:
+            self._unchanged_s += moved_s
+        return self._news[1] if self._unchanged_s >= LASTING_S else None
 
 
 class CameraGuard:
     def __init__(self, spec: RobotSpec) -> None:
-        self._spec = spec
-        self._watches: list[Watch] = []
-        self._state: np.ndarray | None = None
+        self._fps, self._watches = spec.fps, [Watch(name) for name in spec.cameras]
+        self._last: tuple[Views, np.ndarray] | None = None
 
-    def check(self, frames: np.ndarray, state: np.ndarray, views: Views, steps: int) -> None:
-        """Raise if a camera is wrong or dead. `steps` have been run since the last call."""
-        live, rows, seconds = thumbnails(frames), views.nearby(state), steps / self._spec.fps
-        moving = self._state is not None and views.distance(state, self._state) > 0.1 * views.pace * seconds
-        self._watches, self._state, faults = self._watches or [Watch(own, state) for own in live], state, []
-        for number, (camera, watch) in enumerate(zip(views.cameras, self._watches, strict=True)):
-            if np.abs(live[number] - watch.picture).max() > NO_CHANGE:
-                watch.picture, watch.state, watch.unchanged_s = live[number], state, 0.0
-            elif moving:
-                watch.unchanged_s += seconds
-            fault, sure = self._judge(number, live, camera, rows)
-            watch.suspect_s = None if not fault else 0.0 if watch.suspect_s is None else watch.suspect_s + seconds
-            if fault and (sure or (watch.suspect_s or 0) >= LASTING_S):
-                faults.append(f"The camera {self._spec.cameras[number]!r} {fault}.")
-            elif watch.unchanged_s >= LASTING_S and _should_change(camera, rows, views.distance(state, watch.state)):
-                faults.append(
-                    f"The camera {self._spec.cameras[number]!r} is frozen: its picture has not changed in "
-                    f"{watch.unchanged_s:.2f} s of motion, as it did in the demonstrations. Check its cable and driver."
-                )
-        if faults:
-            raise ObservationError(" ".join(faults))
-
-    def _judge(self, number: int, live: np.ndarray, camera: Camera, rows: np.ndarray) -> tuple[str | None, bool]:
-        """What is wrong with one camera's frame, and whether one frame is proof of it."""
-        names = [name for other, name in enumerate(self._spec.cameras) if other != number]
-        altered = [live[number], *(turn(live[number]) for turn in TURNS.values()), *np.delete(live, number, 0)]
-        now, then = camera.describe(np.stack(altered)), Appearance(*(part[rows] for part in camera.shown))
-        fits = now.pattern @ then.pattern.T
-        if dead := _dead(now, then, float(fits[0].max())):
-            return f"{dead[0]}, unlike in the demonstrations. Check its cable, its lens and the light", dead[1]
-        mismatch = 1 - fits.max(1)
-        best = 1 + int(mismatch[1:].argmin())
-        if (share := (mismatch[best] + SLACK) / max(mismatch[0], 1e-6)) < LIKELY and mismatch[best] < 0.4:
-            how = [*(f"it is {turn}" for turn in TURNS), *(f"{name!r} takes its place" for name in names)][best - 1]
-            return f"matches the demonstrations far better when {how}. Pass frames as they were recorded", share < SURE
-        if (swap := _swap(now, then, int(fits[0].argmax()))) > 0.5:
-            return "has red and blue swapped, as OpenCV gives them. Pass RGB frames: frame[..., ::-1]", swap > 0.8
-        return None, False
+    def check(self, frames: np.ndarray, state: np.ndarray, views: Views, steps: int) -> list[str]:
+        """Raise if a camera is wrong or dead, `steps` after the last call. Returns what is only suspected."""
+        live = {watch.name: picture for watch, picture in zip(self._watches, thumbnails(frames), strict=True)}
+        rows, seconds, before, self._last = views.nearby(state), steps / self._fps, self._last, (views, state)
+        pace = float(views.distance(state, before[1])) / (views.pace + 1e-9) if before else 0.0  # as seconds of motion
+        faults = []
+        for watch, camera in zip(self._watches, views.cameras, strict=True):
+            if not before or before[0] is not views or pace > JUMP * max(seconds, LASTING_S):
+                watch.last = None
+            fault = watch.wrong(live, camera, rows, seconds)
+            since = watch.frozen(live[watch.name], state, seconds * (pace > MOVING * seconds))
+            if (
+                not (fault and fault.sure)
+                and since is not None
+                and _should_change(camera, rows, views.distance(state, since))
+            ):
+                fault = Fault("is frozen: unlike in the demonstrations, the arm moves and its picture does not", True)
+            faults += [Fault(f"The camera {watch.name!r} {fault.text}.", fault.sure)] if fault else []
+        for (a, first), (b, second) in combinations(enumerate(live), 2):
+            if not views.alike[a, b] and np.array_equal(live[first], live[second]):
+                faults.append(Fault(f"The cameras {first!r} and {second!r} show the same picture.", True))
+        if any(fault.sure for fault in faults):
+            raise ObservationError(" ".join(fault.text for fault in faults if fault.sure))
+        return [fault.text for fault in faults]
 
 
 def _should_change(camera: Camera, rows: np.ndarray, travel: np.ndarray) -> bool:
-    rates = camera.changes[rows]
-    return bool(np.isfinite(rates).any() and np.percentile(rates[np.isfinite(rates)], 25) * travel > PLAIN_CHANGE)
+    rates = np.sort(camera.changes[rows.ravel()])
+    rates = rates[np.isfinite(rates)]
+    return bool(len(rates) and rates[len(rates) // 4] * travel > PLAIN_CHANGE)
 
 
-def _dead(now: Appearance, then: Appearance, fit: float) -> tuple[str, bool] | None:
+def _dead(now: Appearance, then: Appearance) -> Fault | None:
+    advice = ", unlike in the demonstrations. Check its cable, its lens and the light"
     brightness, usual = now.colour[0].max(), then.colour.max(1).min()
     if brightness < 0.25 * usual - 3 and (brightness < 6 or now.contrast[0] < 0.03):
-        return "is black", True
-    if then.smoothness.min() > 0.3 and now.smoothness[0] < then.smoothness.min() / 2 and fit < 0.3:
-        return "shows noise", True
+        return Fault("is black" + advice, True)
+    if (
+        now.grainy[0]
+        and now.contrast[0] > 0.01
+        and not then.grainy.any()
+        and (then.pattern @ now.pattern[0]).max() < 0.3
+    ):
+        return Fault("shows noise" + advice, True)
     if now.contrast[0] < min(0.02, then.contrast.min() / 5):
-        return "shows one plain colour", bool(brightness > 250)
+        return Fault("shows one plain colour" + advice, bool(brightness > 250))
     return None
 
 
-def _swap(now: Appearance, then: Appearance, nearest: int) -> float:
-    """Up to 1: how plainly the frame's reds lie where the demonstrations' blues did."""
-    ours, theirs = now.warmth[0], then.warmth[nearest]
-    if min(ours.std(), theirs.std()) > 0.02:
-        return float(-ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs))
-    colour, usual = now.colour[0] / (now.colour[0].sum() + 1), then.colour[nearest] / (then.colour[nearest].sum() + 1)
-    gap = np.abs(colour - usual).sum()
-    return float(1 - np.abs(colour[::-1] - usual).sum() / gap) if gap > 0.4 else 0.0
+def _shares(now: Appearance, then: Appearance) -> np.ndarray:
+    """For each alteration in `now`, the share of the frame's mismatch with `then` that it leaves, if it fits at all."""
+    missing, warmth = _missing(now.pattern, then.pattern), _missing(now.warmth[:2], then.warmth)
+    left, shares = missing[1:], missing[1:] / missing[0]
+    hues, usual = (colour / (colour.sum(1, keepdims=True) + 1) for colour in (now.colour[:2], then.colour))
+    own, swapped = np.abs(hues[:, None] - usual).sum(2).min(1)
+    if np.linalg.norm(then.warmth, axis=1).max() < 0.9:  # all of one hue, so only the hue itself can tell
+        left[0], shares[0] = swapped, (swapped + SLACK) / own if own > 0.4 else 1
+    else:  # a tinted light shifts the colours of whatever is too bright for the camera
+        left[0], shares[0] = warmth[1] + 2 * swapped, warmth[1] / warmth[0]
+    return np.where(left < FITS, shares, shares.clip(0.9))
+
+
+def _breaks(now: Appearance, last: Appearance) -> np.ndarray:
+    """For each alteration in `now`, the share of the frame's change since the `last` that it leaves."""
+    change, warmth = 1.02 - now.pattern @ last.pattern[0], 1.02 - now.warmth[:2] @ last.warmth[0]
+    return np.array([warmth[1] / warmth[0], *(change[2:] / change[0])])
+
+
+def _missing(patterns: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """How much each of `patterns` lacks of what all those `shown` have in common. An object elsewhere adds nothing."""
+    common = np.clip(0, shown.min(0), shown.max(0))
+    lacking = (np.abs(common) - np.sign(common) * patterns).clip(0) @ np.abs(common)
+    return SLACK + lacking / max(common @ common, SLACK)

@@ -23,6 +23,7 @@ class Guard:
 
     def __init__(self) -> None:
         self._cameras: CameraGuard | None = None
+        self.suspicions: list[str] = []  # about the latest frames; they become errors if they last
 
     def check(
         self, images: Mapping[str, np.ndarray], state: np.ndarray, task: Task, steps: int
@@ -33,7 +34,7 @@ class Guard:
         if task not in _views:
             _views[task] = Views(task.sample, task.motion)
         self._cameras = self._cameras or CameraGuard(task.spec)
-        self._cameras.check(frames, state, _views[task], steps)
+        self.suspicions = self._cameras.check(frames, state, _views[task], steps)
         return frames, state
 
 

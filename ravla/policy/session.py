@@ -43,7 +43,7 @@ class Session:
     def __init__(self, policy: "Policy", seed: int = 0, *, recorded: bool = False) -> None:
         """With `recorded`, the observations do not follow from the actions, so nothing counts as a failure."""
         self.policy, self.buffer, self.seed, self._recorded = policy, policy.buffer, seed, recorded
-        self._guard = Guard()
+        self.guard = Guard()
         self.reset()
 
     def reset(self) -> None:
@@ -66,7 +66,7 @@ class Session:
             task = self.buffer.task(instruction)
             steps = task.spec.stride if executed is None else int(executed)
             try:
-                frames, checked = self._guard.check(images, state, task, steps)
+                frames, checked = self.guard.check(images, state, task, steps)
                 features = self.buffer.caches.encoder.backbone.encode(frames[None], task.instruction)
                 return self.step(task, features, checked, steps, frames)
             except EpisodeRemovedError:  # by another writer, a moment ago

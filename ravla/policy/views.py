@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,20 +26,23 @@ def thumbnails(frames: np.ndarray) -> np.ndarray:
 
 
 class Appearance(NamedTuple):
-    """Of some thumbnails of one camera. But for `brightness`, the light's strength, colour and slope change nothing."""
+    """Of some thumbnails of one camera. But for `colour`, the light's strength, colour and slope change nothing."""
 
-    pattern: np.ndarray  # unit vectors, or zero for a blank frame
-    warmth: np.ndarray  # (cells,): where there is more red than blue
+    pattern: np.ndarray  # unit vectors, or shorter ones for blank frames
+    warmth: np.ndarray  # the same, of where there is more red than blue
     colour: np.ndarray  # the mean red, green and blue
     contrast: np.ndarray  # as a share of the brightness
-    smoothness: np.ndarray  # the correlation of neighbouring cells
+    grainy: np.ndarray  # whether every cell differs, and from its neighbour as much as from any other
+
+    def take(self, rows: np.ndarray) -> "Appearance":
+        return Appearance(*(part[rows] for part in self))
 
 
 class Camera:
     def __init__(self, shown: np.ndarray, changes: np.ndarray) -> None:
         """`shown` is (frames, SIDE, SIDE, 3), and `changes` how fast each changed as the arm moved."""
         lit = shown.max((0, 3)) > 2
-        inside = np.outer(lit.any(1), lit.any(0)) | ~lit.any()  # not the bars that pad a frame
+        inside = np.outer(_unpadded(lit.any(1)), _unpadded(lit.any(0)))
         self._cells, self._pairs = np.flatnonzero(inside), np.flatnonzero(inside[:, :-1] & inside[:, 1:])
         plane = np.stack([np.ones(len(self._cells)), *np.divmod(self._cells, SIDE)], 1)
         self._plane = np.linalg.qr(plane)[0].astype(np.float32)
@@ -50,12 +54,21 @@ class Camera:
         colour = cells.mean(2)
         relative = cells / (colour[..., None] + 8)
         detail = relative - relative @ self._plane @ self._plane.T
-        size = np.linalg.norm(flat := detail.reshape(count, -1), axis=1)
-        grey = thumbnails.sum(3)
-        steps = np.square(np.diff(grey, axis=2).reshape(count, -1)[:, self._pairs]).mean(1)
-        smoothness = 1 - steps / (2 * cells.sum(1).var(1) + 1e-6)
-        pattern = flat / np.maximum(size, 0.1)[:, None]
-        return Appearance(pattern, detail[:, 0] - detail[:, 2], colour, relative.std(2).max(1), smoothness)
+        grey = np.square(cells.sum(1) - colour.sum(1, keepdims=True))
+        steps = np.square(np.diff(thumbnails.sum(3), axis=2).reshape(count, -1)[:, self._pairs]).mean(1)
+        grainy = (steps > 1.3 * grey.mean(1)) & (np.square(grey).mean(1) < 4.5 * np.square(grey.mean(1)))
+        pattern, warmth = _unit(detail.reshape(count, -1)), _unit(detail[:, 0] - detail[:, 2])
+        return Appearance(pattern, warmth, colour, relative.std(2).max(1), grainy)
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(0.1)
+
+
+def _unpadded(lit: np.ndarray) -> np.ndarray:
+    """The rows or columns that lie clear of the bars which pad a frame."""
+    inside = lit & np.roll(lit, 1) & np.roll(lit, -1)
+    return inside if inside.sum() >= 4 else np.ones_like(lit)
 
 
 class Views:
@@ -76,17 +89,20 @@ class Views:
         change, travel = (np.concatenate(part) for part in zip(*changes, strict=True))
         self.pace = float(travel.mean()) / CHANGE_S  # the arm's, in its spreads a second
         rates = np.where(travel[:, None] > travel.mean() / 4, change / (travel[:, None] + 1e-9), np.inf)
-        self.cameras = [Camera(stills, rates[:, i]) for i, stills in enumerate(np.concatenate(shown).swapaxes(0, 1))]
+        by_camera = np.concatenate(shown).swapaxes(0, 1)
+        # Whether two cameras ever showed the same picture.
+        self.alike = np.array([[np.abs(a - b).max((1, 2, 3)).min() < 8 for a in by_camera] for b in by_camera])
+        self.cameras = [Camera(stills, rates[:, i]) for i, stills in enumerate(by_camera)]
 
     def distance(self, states: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """In units of the state's spread."""
-        return np.linalg.norm(self._spec.state_space.difference(states, others) / self._motion.state_scale, axis=-1)
+        """Of the arm, in units of its spread."""
+        gaps = self._spec.state_space.difference(states, others) / self._motion.state_scale
+        return np.linalg.norm(gaps[..., self._spec.arm], axis=-1)
 
     def nearby(self, state: np.ndarray) -> np.ndarray:
-        """The numbers of the frames that were taken from about `state`."""
-        distances, starts = self.distance(self._states, state), self._starts
-        spans = zip(starts, starts[1:], strict=False)
-        return np.concatenate([start + distances[start:stop].argsort()[:NEARBY] for start, stop in spans])
+        """(demonstrations, NEARBY): the numbers of the frames that were taken nearest to `state`, nearest first."""
+        distances, spans = self.distance(self._states, state), pairwise(self._starts)
+        return np.stack([start + np.resize(distances[start:stop].argsort(), NEARBY) for start, stop in spans])
 
 
 def _read(episode: StoredEpisode) -> tuple[range, np.ndarray]:

@@ -67,8 +67,8 @@ def _from_data(episodes: Sequence[Episode], corrections: Mapping[str, Any]) -> d
     if None in kinds and "actions" not in corrections:
         names = ", ".join(draft.action_name(i) for i, kind in enumerate(kinds) if kind is None)
         raise RobotError(
-            f"The data does not settle whether {names:.300} is a target, a change or a velocity, and a guess could move "
-            f"the robot wrongly. Say so with robot.actions={ABSOLUTE}, {DELTA} or {VELOCITY}, or one for each "
+            f"The data does not settle whether {names:.300} is a target, a change or a velocity, and a guess could "
+            f"move the robot wrongly. Say so with robot.actions={ABSOLUTE}, {DELTA} or {VELOCITY}, or one for each "
             f"dimension: robot.actions={_written([kind or '?' for kind in kinds])} (robot= in Python)."
         )
     taken = {*corrections.get("positions", ()), *corrections.get("orientations", ())}
@@ -186,7 +186,10 @@ class Conventions:
                 f"{episode.name} seems to command a gripper by {spec.action_name(last)}, which never changed in "
                 f"{self.holder}. Index all episodes into a new buffer, or name it with robot.gripper_actions."
             )
-        parts = {"state": ("states", spec.positions), "actions": ("actions", np.flatnonzero(spec.arm_targets))}
+        parts = {
+            "state": ("states", spec.state_space.plain(spec.positions)),
+            "actions": ("actions", spec.action_space.plain(np.flatnonzero(spec.arm_targets).tolist())),
+        }
         parts["gripper's opening"] = "states", [i for i in spec.grippers if _opens(ours, i) and _opens(theirs, i)]
         for what, (table, columns) in parts.items():
             values, known = (getattr(seen, table)[:, list(columns)] for seen in (theirs, ours))

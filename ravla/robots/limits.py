@@ -14,9 +14,8 @@ class Limits:
         self.motion, self.spec = motion, spec
         self.bounds = motion.bounds(spec)
         if trained:
-            wider = spec.arm_targets.copy()
-            for _, part in spec.action_space.rotations:
-                wider[part] = False
+            every = range(spec.action_dim)
+            wider = spec.arm_targets & np.isin(every, spec.action_space.plain(every))
             both = np.concatenate([self.bounds, trained.bounds(spec)])
             self.bounds = np.where(wider, [both.min(0), both.max(0)], self.bounds)
         self.measured = spec.arm_targets & (np.count_nonzero(motion.gain, axis=1) == 1)  # a state reads them back

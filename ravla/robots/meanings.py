@@ -51,7 +51,8 @@ class Evidence:
         self.actions = np.concatenate([path.actions[:-1] for path in self.paths])
         self.own = np.eye(self.raw.shape[1], raw_states.shape[1], dtype=bool)  # the same place in both
         self.constant = np.ptp(self.raw, axis=0) <= 1e-6 * np.abs(self.raw).max(0)
-        self.two_valued = ~self.constant & ((self.raw == self.raw.min(0)) | (self.raw == self.raw.max(0))).all(0)
+        extreme = (self.raw == self.raw.min(0)) | (self.raw == self.raw.max(0))
+        self.two_valued = ~self.constant & (extreme.mean(0) >= 0.9)  # but for a step between now and then
         spans = [(path, max(1, min(round(SPAN_S * fps), len(path.states) // 4))) for path in self.paths]
         self.moved = np.concatenate([(path.states[n:] - path.states[:-n]) / n for path, n in spans])
         self.changed = np.concatenate([(path.actions[n:] - path.actions[:-n]) / n for path, n in spans])
@@ -76,7 +77,7 @@ class Evidence:
 
     @cached_property
     def integral(self) -> np.ndarray:
-        """0 to 1: how well the state changes in proportion to the action, where any steady value would not do as well."""
+        """0 to 1: how well the state changes in proportion to the action, if a steady value would not do as well."""
         fit = _cosines(self.commanded, self.moved) ** 2
         steady = _cosines(np.ones((len(self.moved), 1)), self.moved) ** 2
         telling = np.where(self.constant[:, None], self.own & (fit > 0.98), 1 - fit < 0.7 * (1 - steady) + 1e-3)

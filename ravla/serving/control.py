@@ -69,7 +69,7 @@ def drive(
         raise ConfigError(f"Got the speed {speed} and {max_seconds} s; expected both above 0, and a speed up to 1.")
     rate, steps = policy.spec.fps * speed, 0
     clock, deadline = Clock(rate), time.monotonic() + max_seconds
-    with Executor(policy, robot.observe, instruction, min_confidence=min_confidence) as executor:
+    with Executor(policy, robot.observe, instruction, min_confidence=min_confidence, dry_run=dry_run) as executor:
         try:
             while time.monotonic() < deadline:
                 action = executor.next_action()

@@ -26,10 +26,12 @@ class Executor:
         *,
         min_confidence: float = MIN_CONFIDENCE,
         worker: futures.Executor | None = None,
+        dry_run: bool = False,
     ) -> None:
         """`observe` gives the present frames and state. It is called on the loop's thread, when a request is due.
 
-        `worker` runs the requests; by default a thread of the executor's own.
+        `worker` runs the requests; by default a thread of the executor's own. With `dry_run`, the policy is told
+        that no action is run.
         """
         if not 0 <= min_confidence <= 1:
             raise ConfigError(f"The least confidence is {min_confidence}; expected 0 to 1.")
@@ -42,6 +44,7 @@ class Executor:
         self._asked_at = self._doubts = 0
         self._last: np.ndarray | None = None
         self._halt: HaltError | None = None
+        self._dry_run = dry_run
         policy.reset()
 
     def __enter__(self) -> Self:
@@ -95,7 +98,7 @@ class Executor:
     def _ask(self) -> "futures.Future[Reply]":
         images, state = self._observe()
         images = {camera: np.array(frame) for camera, frame in images.items()}  # drivers reuse their memory
-        executed, self._asked_at = self.steps - self._asked_at, self.steps
+        executed, self._asked_at = 0 if self._dry_run else self.steps - self._asked_at, self.steps
         return self._worker.submit(self.policy.act, images, np.array(state), self.instruction, executed)
 
     def _adopt(self, reply: Reply) -> Reply:

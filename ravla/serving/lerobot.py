@@ -11,9 +11,10 @@ import numpy as np
 
 from ravla.errors import RobotError
 from ravla.serving.reply import Images
-from ravla.spec import RobotSpec
+from ravla.spec import ABSOLUTE, VELOCITY, RobotSpec
 
 _VELOCITY = re.compile(r"[._]vel(ocity)?$|^remote\.[lr][xy]$")  # a Unitree G1 walks by a remote's sticks
+_POSITION = re.compile(r"\.(pos|q)$")
 _BUTTON = "remote.button."  # that remote's, which act for as long as they are pressed
 _LEKIWI = {"lekiwi", "lekiwi_client"}  # one robot, driven on board or over the network
 _ALWAYS_RELEASED = {"yam_follower", "bi_yam_follower", "unitree_g1"}
@@ -43,7 +44,8 @@ class LeRobotArm:
                 "Use those names in --robot.cameras."
             )
         joints = [key for key, kind in features.items() if kind is float]
-        self._state_keys, self._action_keys = list(spec.state_names) or joints, list(robot.action_features)
+        named = not any(name.endswith("]") for name in spec.state_names)  # and not merely numbered within a column
+        self._state_keys, self._action_keys = list(spec.state_names * named) or joints, list(robot.action_features)
         if len(self._state_keys) != spec.state_dim or not set(self._state_keys) <= set(joints):
             shown = list(spec.state_names) or f"{spec.state_dim} values"
             raise RobotError(f"The robot reports {joints}; the demonstrations have {shown}. Record with this robot.")
@@ -54,13 +56,17 @@ class LeRobotArm:
             )
         if set(self._action_keys) == set(self._state_keys):
             self._action_keys = self._state_keys  # a recording lists both in one order
-        if spec.actions == "delta" and all(key.endswith(".pos") for key in self._action_keys):
-            raise RobotError(
-                "The robot takes position targets, but the buffer holds its actions to be deltas. "
-                "Index the demonstrations into a new buffer with robot.actions=absolute."
-            )
+        if set(spec.action_names) == set(self._action_keys):
+            self._action_keys = list(spec.action_names)
         self._velocities = np.array([bool(_VELOCITY.search(key)) for key in self._action_keys])
         self._buttons = np.array([key.startswith(_BUTTON) for key in self._action_keys])
+        for key, kind in zip(self._action_keys, spec.kinds, strict=True):
+            if _POSITION.search(key) and kind != ABSOLUTE:
+                raise RobotError(
+                    f"The robot takes position targets, such as {key}, but the buffer holds that to be a {kind}. "
+                    "Index the demonstrations into a new buffer with robot.actions=absolute, or with a list of kinds."
+                )
+        self._velocities |= np.array(spec.kinds) == VELOCITY
         self._sent: np.ndarray | None = None
         self._kept_on: list[Any] = []  # the configs that would have turned the motors off
 
@@ -112,10 +118,7 @@ class LeRobotArm:
 
     def stop(self) -> None:
         """Targets stay where they are. Velocities and deltas become zero, as a driver may go on applying the last."""
-        moving = self._velocities | self._buttons
-        if self.spec.actions == "delta":
-            moving |= [not key.endswith(".pos") for key in self._action_keys]
-            moving[list(self.spec.gripper_actions)] = False
+        moving = self._velocities | self._buttons | ~self.spec.targets
         if self._sent is not None and moving.any():
             try:
                 self.send(np.where(moving, 0, self._sent), 0)

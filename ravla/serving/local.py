@@ -66,7 +66,8 @@ class LocalPolicy:
         out = self._session.act(images, state, instruction, executed)
         self._last = time.monotonic(), task
         sources, max_step = [asdict(source) for source in out.sources], task.motion.action_step.tolist()
-        return Reply(out.actions, out.chunk, sources, float(out.confidence), out.done, max_step, out.failure)
+        warnings = self._session.guard.suspicions
+        return Reply(out.actions, out.chunk, sources, float(out.confidence), out.done, max_step, warnings, out.failure)
 
     def _only_task(self) -> str:
         tasks = self.buffer.wordings()

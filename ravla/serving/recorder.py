@@ -9,6 +9,7 @@ from ravla.buffer.observation import live_frames, live_state
 from ravla.buffer.store import Store
 from ravla.episode import Episode
 from ravla.errors import DataError
+from ravla.robots.inference import Conventions
 from ravla.serving.reply import Images
 from ravla.spec import RobotSpec
 
@@ -54,6 +55,8 @@ class Recorder:
         images = {camera: [frames[i] for frames in self._frames] for i, camera in enumerate(self.spec.cameras)}
         states, actions = np.stack(self._states), np.stack(self._actions)
         episode = Episode(images, states, actions, self.instruction, self.spec.fps, self.spec, source="recorded live")
-        episode_id = self._target.add(episode) if isinstance(self._target, Store) else self._target.add([episode])[0]
+        if isinstance(store := self._target, Store):
+            Conventions(store.sample(self.spec), self.spec, str(store)).require(episode)
+        episode_id = store.add(episode) if isinstance(store, Store) else store.add([episode])[0]
         self.discard()
         return episode_id

@@ -22,6 +22,7 @@ class Reply:
     confidence: float  # 0 to 1
     done: bool  # the demonstration has been followed to its end and no check failed; the actions hold still
     max_step: list[float]  # (A,): the largest demonstrated change from one action to the next
+    warnings: list[str]  # suspicions about a camera, which become errors if they last
     failure: str | None = None  # why the task cannot be finished; the actions hold still
 
 

@@ -1,5 +1,6 @@
 """LIBERO under the benchmark's protocol (docs/libero.md), with its own physics and pictures at less cost."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
@@ -17,6 +18,9 @@ from ravla.sim.rendering import Cameras, Pose
 IMAGE_SIZE = 224
 CAMERAS = {"scene": "agentview", "wrist": "robot0_eye_in_hand"}
 SETTLING = np.tile([0.0, 0, 0, 0, 0, 0, -1], (10, 1))  # objects start a little above their supports
+ON_RAMEKIN = "pick_up_the_black_bowl_on_the_ramekin_and_place_it_on_the_plate"
+MUJOCO_3_4 = 340
+log = logging.getLogger(__name__)
 
 
 class Libero(Simulator):
@@ -32,6 +36,12 @@ class Libero(Simulator):
 
             bare = {"use_camera_obs": False, "has_offscreen_renderer": False, "hard_reset": False}
             self.env: Any = ControlEnv(task.bddl_file, **bare).env
+        if task.title == ON_RAMEKIN and mujoco.mj_version() >= MUJOCO_3_4:
+            log.warning(
+                "Since MuJoCo 3.4, the bowl of %s slides off its ramekin at the start, so the task is not the published "
+                "one. For that, use Python 3.13 and mujoco==3.3.0.",
+                task.name,
+            )
         # LIBERO's reset rebuilds the model and lists these again, which changes where a seed puts the fixtures.
         self.env.object_property_initializers *= 2
         self.mujoco, self.model, self.data = mujoco, self.env.sim.model._model, self.env.sim.data._data

@@ -78,7 +78,7 @@ def test_a_lost_episode_file_is_noticed_by_its_caches(ravla, indexed):
     ("change", "message"),
     [
         (lambda header: header | {"robot": header["robot"] | {"fps": 21}}, "buffer.json is damaged or was edited"),
-        (lambda header: header | {"version": 2}, "Upgrade ravla"),
+        (lambda header: header | {"version": 3}, "Upgrade ravla"),
         (lambda header: [header], "buffer.json is damaged"),
     ],
 )

@@ -6,9 +6,9 @@ import numpy as np
 from toy_arm import ROOT, TINY, open_buffer
 
 from ravla import Policy
-from ravla.buffer.robots import infer_spec
 from ravla.data import open_dataset
 from ravla.evaluation.rollout import run_trial
+from ravla.robots.inference import infer_spec
 from ravla.sim import make_simulator
 
 ENV = "examples.planar_arm:make"
@@ -24,7 +24,7 @@ def test_seeds_repeat_and_differ():
 
 def test_a_recording_that_is_tracked_succeeds_in_its_own_scene_and_not_in_another(ravla, tmp_path):
     assert ravla("record", ENV, "-n", 1, "-o", tmp_path / "demos").status == 0
-    assert infer_spec(open_dataset(tmp_path / "demos").load(0)).actions == "absolute"
+    assert infer_spec(list(open_dataset(tmp_path / "demos"))).actions == "absolute"
     robot = ROOT / "examples/planar_arm.yaml"
     assert ravla("index", tmp_path / "demos", "-o", tmp_path / "buffer", "--robot", robot, *TINY).status == 0
     policy = Policy(open_buffer(tmp_path / "buffer"), "track")

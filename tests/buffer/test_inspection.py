@@ -78,7 +78,7 @@ def test_timestamps_that_contradict_the_rate_are_reported(ravla, recording, tmp_
         table = pq.read_table(path)
         slow = pa.array(table["timestamp"].to_numpy() * 2)
         pq.write_table(table.set_column(table.column_names.index("timestamp"), "timestamp", slow), path)
-    assert "read at 20 steps a second, but its timestamps give 10" in ravla("inspect", source).out
+    assert "read at 20 steps a second, but its timestamps give 10" in ravla("inspect", source).err
     assert "data.recorded_fps=10" in ravla("index", source, "-o", tmp_path / "buffer", *TINY).err
     assert "timestamps give" not in ravla("inspect", source, "data.recorded_fps=10").out
 

@@ -5,10 +5,10 @@ import pytest
 from toy_arm import demonstration
 
 from ravla import RobotSpec
-from ravla.buffer.robots import infer_spec, require_fit
 from ravla.buffer.store import Store
 from ravla.episode import MAX_IMAGE_SIDE, MAX_STEPS
 from ravla.errors import ConfigError, DataError, RobotError
+from ravla.robots.inference import infer_spec, require_fit
 
 FIELDS = {"name": "toy", "cameras": ["top"], "fps": 20, "state_dim": 3, "action_dim": 3}
 SHOWN = demonstration(0, steps=60)
@@ -64,30 +64,29 @@ def test_robots_are_matched_by_name_and_then_by_every_field_that_matters():
         (np.degrees(SHOWN.actions), "absolute", ()),
         (np.hstack([SHOWN.actions, GRIP]), "absolute", (3,)),
         (SHOWN.actions - SHOWN.states, "delta", ()),
-        (np.hstack([20 * (SHOWN.actions - SHOWN.states), GRIP]), "delta", (3,)),
+        (np.hstack([20 * (SHOWN.actions - SHOWN.states), GRIP]), "velocity", (3,)),
         (0.1 * (SHOWN.states[-1] - SHOWN.states), "delta", ()),
-        (np.zeros((60, 3)), "delta", ()),
     ],
 )
 def test_the_kind_of_action_is_read_from_the_data(actions, kind, grippers):
-    spec = infer_spec(demonstration(0, steps=60, actions=actions))
+    spec = infer_spec([demonstration(0, steps=60, actions=actions)])
     assert (spec.actions, spec.gripper_actions) == (kind, grippers)
 
 
 def test_grippers_are_found_by_name_and_the_user_has_the_last_word():
     names = ("shoulder", "Left_Gripper", "elbow")
     episode = demonstration(0, state_names=names, action_names=names, robot=None)
-    spec = infer_spec(episode, {"actions": "delta"})
+    spec = infer_spec([episode], {"actions": "delta"})
     assert (spec.name, spec.grippers, spec.gripper_actions, spec.actions) == ("unnamed", (1,), (1,), "delta")
-    assert infer_spec(episode, {"grippers": [2]}).positions == (0, 1)
-    assert infer_spec(episode, {"window": 2}).stride == 2
+    assert infer_spec([episode], {"grippers": [2]}).positions == (0, 1)
+    assert infer_spec([episode], {"window": 2}).stride == 2
 
 
 def test_correcting_the_grippers_of_a_buffer_is_refused_not_ignored():
     store = Store(None)
     store.add(demonstration(0))
     with pytest.raises(RobotError, match="grippers is"):
-        store.spec_for(demonstration(1), {"grippers": [2]})
+        store.spec_for([demonstration(1)], {"grippers": [2]})
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,8 @@ def test_a_state_that_is_refused_fails_its_trial_but_at_the_start_is_a_mistake(t
 
     policy, simulator = taught("track"), Thrown(dots.Dots(), "dots")
     simulator.looks = 1
-    assert run_trial(policy, simulator, 0) == Trial(0, False, policy.buffer.spec.stride)
+    trial = run_trial(policy, simulator, 0)
+    assert replace(trial, failure=None) == Trial(0, False, policy.buffer.spec.stride) and "far outside" in trial.failure
     with pytest.raises(ObservationError, match="far outside"):
         run_trial(policy, simulator, 0)
 

@@ -65,7 +65,7 @@ def test_every_command_that_runs_a_model_takes_a_device():
             return [found for word, inner in command.commands.items() for found in without(inner, f"{name} {word}")]
         return [] if any("--device" in parameter.opts for parameter in command.params) else [name.strip()]
 
-    assert set(without(typer.main.get_command(app))) == {"record", "remove", "plan teach", "motion generate"}
+    assert set(without(typer.main.get_command(app))) == {"record", "alias", "remove", "plan teach", "motion generate"}
 
 
 @pytest.mark.skipif(choose_device(None).type == "cpu", reason="needs a GPU")

@@ -7,6 +7,8 @@ from ravla import RobotSpec
 from ravla.expert.guidance import Match, aimed_chunk
 from ravla.expert.motion import Motion
 from ravla.policy.course import Course
+from ravla.robots.grasps import Grasps
+from ravla.robots.stalls import Stalls
 
 SPEC = RobotSpec("r", ("c",), 20, 4, 4, orientations=(2,), grippers=(3,), gripper_actions=(3,), window=4, stride=2)
 
@@ -33,9 +35,11 @@ class Shown:
 
 
 def course_after_slips(shown, step):
-    course = Course(None, shown[0].states[0], [(one, step) for one in shown], retries=2)
+    task = SimpleNamespace(spec=SPEC, stalls=Stalls(shown, MOTION, SPEC), grasps=Grasps(shown, MOTION, SPEC, None))
+    course = Course(task, shown[0].states[0], [(one, step) for one in shown], retries=2)
     for _ in range(4):
         course.follow([(shown[0], step)], [Match(shown[0], step, np.zeros(2), slipped=1.0)])
+    course.judge(MOTION, compares=True)
     return course
 
 

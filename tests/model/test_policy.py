@@ -132,12 +132,11 @@ def test_a_new_robot_acts_by_tracking_and_says_so(taught, caplog):
 
 
 @pytest.mark.parametrize(("alter", "words"), [(np.s_[::-1, ::-1], "turned by 180"), (np.s_[..., ::-1], "swapped")])
-def test_a_turned_camera_is_reported(taught, caplog, alter, words):
+def test_a_turned_camera_is_refused(taught, alter, words):
     seen = first_look()
     taught().act(**seen)
-    assert "camera" not in caplog.text
-    taught().act(**seen | {"images": {"top": seen["images"]["top"][alter]}})
-    assert words in caplog.text
+    with pytest.raises(ObservationError, match=words):
+        taught().act(**seen | {"images": {"top": seen["images"]["top"][alter]}})
 
 
 @pytest.mark.parametrize("method", ["replay", "track"])

@@ -60,8 +60,8 @@ def test_it_names_only_skills_on_offer_in_their_own_words(planner, covered):
     seen = planner.look(covered.observe().images)
     unrelated = ["wave", "open the drawer"]
     assert set(planner.plan(seen, GOAL, unrelated)) <= set(unrelated)
-    reworded = ["pick up the lime cube", "set it aside", "pick up the red cube", "place it on the blue cube"]
-    assert planner.plan(seen, GOAL, [*unrelated, *reversed(reworded)]) == reworded
+    typed = [f"{skill.capitalize()}." for skill in SHORTEST]
+    assert planner.plan(seen, GOAL, [*unrelated, *reversed(typed)]) == typed
 
 
 def test_a_failed_skill_is_noticed_and_tried_again(planner, covered):

@@ -73,3 +73,21 @@ def test_a_motion_checkpoint_opens_whole():
 def test_a_planner_opens_with_its_settings():
     planner = ravla.planner.Planner.load(RELEASED / "checkpoints/planner", device="cpu")
     assert (planner.model.config.encoder.width, planner.model.config.decoder.rank) == (8, 1)
+
+
+def test_the_migration_finds_what_one_word_could_not_say(files):
+    specs = {name: Store(files / "buffers" / name).spec for name in EXPECTED["buffers"]}
+    assert specs["base"].actions == ("absolute", "absolute", "velocity")
+    assert specs["pose"].action_units == specs["pose"].state_units == ("", "", "wrapped-rad")
+    assert (specs["arm"].actions, specs["gantry"].actions, specs["metaworld"].actions) == ("absolute", "delta", "delta")
+
+
+def test_a_released_buffer_takes_new_episodes_and_aliases(files):
+    store = Store(files / "buffers/arm")
+    old = store.episodes[0]
+    frames = [next(old.frames())[0]] * len(old)
+    store.add(ravla.Episode({"top": frames}, old.states, old.actions, "wave", 20, "arm"))
+    store.alias("turn to -90", "turn right")
+    store = Store(files / "buffers/arm")
+    assert [len(store.ids_of_task(task)) for task in ("lift the cup", "turn to 90", "wave")] == [4, 2, 1]
+    assert store.aliases() == {"turn right": "turn to -90"}

@@ -50,7 +50,7 @@ class Reacher:
     def observe(self):
         images = {camera: np.zeros((SIZE, SIZE, 3), np.uint8) for camera in self.spec.cameras}
         for number, frame in enumerate(images.values()):
-            frame[:8, :, number] = 250
+            frame[:8, :, number], frame[:14, :12] = 250, 200  # or the other goal's scene would be a mirror image
         for place, colour, size in ((self.goal, (255, 200, 0), 4), (self.state, (0, 0, 255), 2)):
             x, y = (place[:2].clip(-1, 1) * 12 + 16).astype(int)
             images[self.spec.cameras[0]][y - size : y + size, x - size : x + size] = colour

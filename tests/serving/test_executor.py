@@ -177,8 +177,9 @@ ROBOT_SIDE = """
 import sys, numpy as np, ravla.cli
 from ravla.serving import Executor, Recorder, RemotePolicy
 
-frame = np.zeros((48, 64, 3), np.uint8)
-seen = {"scene": frame, "wrist": frame}, np.zeros(2)
+from ravla.buffer.store import Store
+
+seen = dict(zip(("scene", "wrist"), next(Store(sys.argv[2]).episodes[0].frames()))), np.zeros(2)
 recorder = Recorder(sys.argv[2], "stay")
 with RemotePolicy(sys.argv[1]) as policy, Executor(policy, lambda: seen, min_confidence=0) as executor:
     for _ in range(3):

@@ -45,9 +45,11 @@ def droid(images, state):
     return cameras | {"observation/joint_position": state[:7], "observation/gripper_position": state[7:]}
 
 
-@pytest.mark.parametrize(("layout", "shape", "runs"), [(libero, (5, 7), 5), (droid, (10, 8), 8)])
-def test_flat_presets_keep_pace_with_their_clients(serve, client, layout, shape, runs):
-    spec = replace(SPEC, state_dim=8, action_dim=shape[1], actions="delta")
+@pytest.mark.parametrize(
+    ("layout", "shape", "runs", "kind"), [(libero, (5, 7), 5, "delta"), (droid, (10, 8), 8, "velocity")]
+)
+def test_flat_presets_keep_pace_with_their_clients(serve, client, layout, shape, runs, kind):
+    spec = replace(SPEC, state_dim=8, action_dim=shape[1], actions=kind, gripper_actions=(shape[1] - 1,))
     policy, robot = taught(spec=spec), Reacher(spec=spec)
     served = client(serve(policy, preset=layout.__name__))
     for _ in range(3):
@@ -70,14 +72,14 @@ def test_the_aloha_presets_work_behind_the_chunk_broker(serve, client, preset, h
     assert robot.arrived and np.abs(np.diff(robot.sent, axis=0)).max() < 0.025
 
 
-def test_rows_past_a_short_chunk_never_repeat_a_delta(serve, client):
-    spec = replace(SPEC, state_dim=8, action_dim=8, actions="delta", gripper_actions=(7,), window=6)
+def test_rows_past_a_short_chunk_never_repeat_a_velocity(serve, client):
+    spec = replace(SPEC, state_dim=8, action_dim=8, actions="velocity", gripper_actions=(7,), window=6)
     actions = client(serve(taught(spec=spec), preset="droid")).infer(droid(*Reacher(spec=spec).observe()))["actions"]
     assert actions[:6].all() and not actions[6:, :7].any() and (actions[6:, 7] == actions[5, 7]).all()
 
 
 def test_a_preset_must_fit_the_robot_and_the_client(serve):
-    spec = replace(SPEC, state_dim=8, action_dim=7)
+    spec = replace(SPEC, state_dim=8, action_dim=7, actions="delta", gripper_actions=(6,))
     with pytest.raises(RobotError, match="8 state and 7 action"):
         serve(preset="libero")
     with pytest.raises(RobotError, match="camera 'side'"):

@@ -57,8 +57,9 @@ def test_a_silence_begins_a_new_episode(serve, join, silence_s, begins_again):
     for _ in range(3):
         client.infer(request(robot, executed=100))
     time.sleep(0.02)
-    assert client.infer(request(robot))["done"] != begins_again
-    assert not client.infer(request(robot, reset=True))["done"]
+    assert (client.infer(request(robot))["failure"] is None) == begins_again  # the arm has not moved
+    assert "reset is 'yes'" in client.infer(request(robot, reset="yes"))
+    assert client.infer(request(robot, reset=1))["failure"] is None
 
 
 def test_a_task_that_returns_to_its_start_is_not_begun_again(serve, join):
@@ -134,11 +135,11 @@ def test_an_untaught_task_is_refused_until_it_is_taught(serve, join):
         (lambda scene, wrist: (wrist, scene), "takes its place"),
     ],
 )
-def test_a_wrong_camera_is_reported_to_the_client_at_the_first_frame(serve, join, alter, said):
+def test_a_wrong_camera_is_refused_at_the_first_frame(serve, join, alter, said):
     server, sent = serve(), request(Reacher())
     assert join(server).infer(sent)["warnings"] == []
     sent["images"] = dict(zip(SPEC.cameras, alter(*sent["images"].values()), strict=True))
-    assert said in join(server).infer(sent)["warnings"][0]
+    assert said in join(server).infer(sent)
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "", "::", "robot.invalid"])
