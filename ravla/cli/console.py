@@ -2,19 +2,20 @@
 
 import json
 import logging
+import os
 import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from ravla.progress import shown
+from ravla.progress import Status, shown
 
 LINE_EVERY_S = 15  # between lines of progress, where there is no terminal to draw a bar on
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,6 +33,13 @@ def stdout(text: object) -> None:
 
 def stderr(text: object) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_trained(folder: object, check: str) -> None:
+    """The last line of training, from the first of its processes only."""
+    from lightning.pytorch.utilities import rank_zero_only
+
+    rank_zero_only(stdout)(f"Trained {folder}. Check it with `{check}`.")
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -68,26 +76,31 @@ def reporting() -> Iterator[None]:
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
+    first = os.environ.get("LOCAL_RANK", "0") == "0"  # a machine's processes share one terminal
     try:
-        with shown(_bar if sys.stderr.isatty() else _lines):
+        with shown(_bar if sys.stderr.isatty() else _lines) if first else nullcontext():
             yield
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
 
 
-def _bar(items: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
-    bar = Progress.get_default_columns()[1]
-    columns = TextColumn("{task.description}", markup=False), bar, TaskProgressColumn(), TimeRemainingColumn()
+def _bar(items: Iterable[Any], label: str, total: int | None, status: Status) -> Iterator[Any]:
+    name, state = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[status]}"))
+    columns = name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), state
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        yield from progress.track(items, total, description=printable(label))
+        task = progress.add_task(printable(label), total=total, status="")
+        for item in items:
+            yield item
+            progress.update(task, advance=1, status=status())
 
 
-def _lines(items: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
+def _lines(items: Iterable[Any], label: str, total: int | None, status: Status) -> Iterator[Any]:
     stderr(f"{label}...")
     printed = time.monotonic()
     for done, item in enumerate(items):
         if time.monotonic() - printed > LINE_EVERY_S:
-            stderr(f"{label}: {done / total:.0%} of the way" if total else f"{label}: {done} so far")
+            way = f"{done / total:.0%} of the way" if total else f"{done} so far"
+            stderr(f"{label}: {way}, {status()}".removesuffix(", "))
             printed = time.monotonic()
         yield item
