@@ -1,10 +1,11 @@
 """Settings: dataclasses that OmegaConf fills from a preset or YAML file, then from `key=value` overrides."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import InitVar, asdict, dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ravla.errors import ConfigError
 from ravla.files import read_settings, suggest
@@ -13,6 +14,16 @@ METHODS = ("ravla", "vanilla", "replay", "track", "primed", "paper", "raea", "ri
 # How an expert is given demonstrations in training, and the methods that it then allows, best first.
 CONTEXTS = {"aimed": ("ravla", "vanilla"), "retrieved": ("paper",), "prompt": ("ricl", "raea"), "none": ("vanilla",)}
 PI0 = "pi0"  # the backbone that brings its own expert
+MAX_GRADIENT_NORM = 1.0
+LOGGERS = ("tensorboard", "csv", "wandb")
+# Arguments of Lightning's Trainer that ravla sets itself, and what decides them.
+_STEPS = "each stage's steps, as in expert.steps=500"
+_DECIDED = {
+    "max_steps": _STEPS,
+    "max_epochs": _STEPS,
+    "val_check_interval": "train.save_every",
+    "default_root_dir": "-o",
+}
 
 
 def number(default: Any, limit: float = 2**31, *, zero: bool = False) -> Any:
@@ -104,7 +115,48 @@ class PolicyConfig:
 
 
 @dataclass
-class Config:
+class TrainerConfig:
+    """The arguments of Lightning's Trainer that a user may set."""
+
+    accelerator: str = choice("auto", "cpu", "gpu", "cuda", "mps")
+    devices: Any = field(default=None, metadata={"checked": False})  # by default one, or what the launcher started
+    num_nodes: int | None = None
+    strategy: str = choice("auto", "ddp")
+    precision: str = choice("auto", "32-true", "32", "bf16-mixed", "bf16", "16-mixed")
+    logger: Any = "tensorboard"  # one of LOGGERS, a list of them, or false
+    log_every_n_steps: int = 25
+    accumulate_grad_batches: int = 1
+    gradient_clip_val: float = number(MAX_GRADIENT_NORM, zero=True)
+    deterministic: bool = False
+    detect_anomaly: bool = False
+
+    @property
+    def loggers(self) -> list[Any]:
+        if isinstance(self.logger, bool):
+            return ["tensorboard"] * self.logger
+        return self.logger if isinstance(self.logger, list) else [self.logger]
+
+
+@dataclass
+class Trainable:
+    """Settings that `trainer.*` goes with. That is about the machine and is no field, so `asdict` never stores it."""
+
+    if TYPE_CHECKING:  # mypy does not let an InitVar be read
+        trainer: TrainerConfig = field(default_factory=TrainerConfig, kw_only=True)
+    else:
+        trainer: InitVar[TrainerConfig] = field(default=TrainerConfig(), kw_only=True)
+
+        def __post_init__(self, trainer: TrainerConfig) -> None:
+            self.trainer = replace(trainer)
+
+
+@dataclass
+class _TrainerSection:
+    trainer: TrainerConfig
+
+
+@dataclass
+class Config(Trainable):
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     retriever: RetrieverConfig = field(default_factory=RetrieverConfig)
     comparer: ComparerConfig = field(default_factory=ComparerConfig)
@@ -129,7 +181,31 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] = ()) -> Config:
-    return merge(Config(), read_settings("train", name_or_file), parse_overrides(overrides))
+    return with_trainer(partial(merge, Config()), read_settings("train", name_or_file), parse_overrides(overrides))
+
+
+def with_trainer[T: Trainable](build: Callable[..., T], *changes: Mapping[str, Any]) -> T:
+    """What `build` makes of a user's `changes`, with their `trainer.*` settings, which it is not given."""
+    for change in changes:
+        _check_keys(change, asdict(build()) | {"trainer": asdict(TrainerConfig())})
+    config = build(*({name: values for name, values in change.items() if name != "trainer"} for change in changes))
+    own = [{"trainer": change["trainer"]} for change in changes if "trainer" in change]
+    config.trainer = trainer = merge(_TrainerSection(TrainerConfig()), *own).trainer
+    devices = trainer.devices
+    listed = isinstance(devices, list) and devices and all(type(n) is int and n >= 0 for n in devices)
+    if not (listed or devices in (None, "auto", -1) or (type(devices) is int and devices > 0)):
+        raise ConfigError(f"The setting trainer.devices is {devices!r}; expected a count, auto, or GPUs as in [0,2].")
+    if any(name not in LOGGERS or trainer.loggers.count(name) > 1 for name in trainer.loggers):
+        raise ConfigError(
+            f"The setting trainer.logger is {trainer.logger!r}; "
+            f"expected {', '.join(LOGGERS)}, a list of these, or false."
+        )
+    return config
+
+
+def without_device[T](config: T) -> T:
+    """`config` as it is stored: `train.device` is about the machine."""
+    return replace(config, train=replace(config.train, device="auto"))  # type: ignore[type-var,attr-defined]
 
 
 def merge[Sections](base: Sections, *changes: Mapping[str, Any]) -> Sections:
@@ -144,6 +220,8 @@ def merge[Sections](base: Sections, *changes: Mapping[str, Any]) -> Sections:
     except OmegaConfBaseException as error:
         raise ConfigError(f"The setting {error.full_key} is wrong: {str(error).splitlines()[0]}") from error
     _check_values(config)
+    if isinstance(base, Trainable):
+        config.trainer = base.trainer
     if isinstance(config, Config):
         _validate(config)
     return config
@@ -158,6 +236,8 @@ def _check_keys(change: Mapping[str, Any], valid: dict[str, dict[str, Any]]) -> 
                 f"Got {section}={values!r}; expected {section}.KEY=value, with {', '.join(valid[section])}."
             )
         for key, value in values.items():
+            if section == "trainer" and key in _DECIDED:
+                raise ConfigError(f"trainer.{key} cannot be set; it follows from {_DECIDED[key]}.")
             if key not in valid[section]:
                 raise ConfigError(f"There is no setting {section}.{key}. {suggest(str(key), list(valid[section]))}")
             if "${" in str(value):  # OmegaConf would read environment variables on behalf of a stored file
@@ -170,7 +250,7 @@ def _check_values(config: Any) -> None:
             name, value, rules = f"{section}.{setting.name}", values[setting.name], setting.metadata
             if value not in rules.get("options", [value]):
                 raise ConfigError(f"The setting {name} is {value!r}; expected {' or '.join(rules['options'])}.")
-            if isinstance(value, int | float) and not isinstance(value, bool):
+            if isinstance(value, int | float) and not isinstance(value, bool) and rules.get("checked", True):
                 zero, limit = rules.get("zero", False), rules.get("limit", 2**31)
                 if not (0 < value <= limit or (zero and value == 0)):
                     low = "0 or more" if zero else "more than 0"

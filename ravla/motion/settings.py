@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ravla.config import merge, number, parse_overrides
+from ravla.config import Trainable, merge, number, parse_overrides, with_trainer
 from ravla.errors import ConfigError
 from ravla.files import read_settings
 
@@ -56,7 +56,7 @@ class TrainConfig:
 
 
 @dataclass
-class MotionConfig:
+class MotionConfig(Trainable):
     cloud: CloudConfig = field(default_factory=CloudConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     loss: LossConfig = field(default_factory=LossConfig)
@@ -64,7 +64,7 @@ class MotionConfig:
 
 
 def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] = ()) -> MotionConfig:
-    return config_of(read_settings("motion", name_or_file), parse_overrides(overrides))
+    return with_trainer(config_of, read_settings("motion", name_or_file), parse_overrides(overrides))
 
 
 def config_of(*changes: Mapping[str, Any]) -> MotionConfig:

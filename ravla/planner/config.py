@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ravla.config import BackboneConfig, choice, merge, number, parse_overrides
+from ravla.config import BackboneConfig, Trainable, choice, merge, number, parse_overrides, with_trainer
 from ravla.errors import ConfigError
 from ravla.files import read_settings
 
@@ -53,7 +53,7 @@ class TrainConfig:
 
 
 @dataclass
-class PlannerConfig:
+class PlannerConfig(Trainable):
     backbone: BackboneConfig = field(default_factory=lambda: BackboneConfig("dinov2", resolution=140, layer=1))
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
     decoder: DecoderConfig = field(default_factory=DecoderConfig)
@@ -62,7 +62,7 @@ class PlannerConfig:
 
 
 def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] = ()) -> PlannerConfig:
-    return checked(read_settings("planner", name_or_file), parse_overrides(overrides))
+    return with_trainer(checked, read_settings("planner", name_or_file), parse_overrides(overrides))
 
 
 def checked(*changes: Mapping[str, Any]) -> PlannerConfig:
