@@ -27,7 +27,7 @@ def errors(checkpoint: Checkpoint) -> dict:
     items = read_items([Store(PANDA.buffer)], Encoder(checkpoint.config.backbone, torch.device("cpu")))
     held_out = Robot.of(items, checkpoint.config.train, checkpoint).held_out
     objective = ComparerObjective(checkpoint.models["libero"]).eval()
-    batches = [objective(held_out, np.random.default_rng(seed)) for seed in range(BATCHES)]
+    batches = [objective(objective.draw(held_out, np.random.default_rng(seed))) for seed in range(BATCHES)]
     found = {name: np.array([float(batch[name]) for batch in batches]) for name in ("error", "unaimed_error")}
     spreads = {name: [values.mean(), 2.05 * values.std(ddof=1) / BATCHES**0.5] for name, values in found.items()}
     return {name: np.round(pair, 3).tolist() for name, pair in spreads.items()} | {"batches": BATCHES}

@@ -165,10 +165,9 @@ def start() -> dict[str, Any]:
 
 def training() -> dict[str, Any]:
     """A step of each stage at the default batch size, from cached features and from frames that are decoded already."""
-    from ravla.training.objectives import Sampler
-    from ravla.training.optimisers import new_optimisers
-    from ravla.training.pairs import Item, pair_up
-    from ravla.training.run import OBJECTIVES
+    from ravla.training.optimisers import Muon
+    from ravla.training.pairs import Item, Sampler, pair_up
+    from ravla.training.stages import OBJECTIVES
 
     bundled, config, rng = Checkpoint.load().models["metaworld"], load_config(), np.random.default_rng(0)
     caches = Caches(Store(buffer_of(SHOWN)), Encoder(config.backbone, CPU))
@@ -181,19 +180,19 @@ def training() -> dict[str, Any]:
         return model.see(caches.encoder.backbone.encode(np.stack([frames[item][i] for item, i in segments]), "a task"))
 
     @torch.enable_grad()
-    def step(objective: Any, optimisers: list[torch.optim.Optimizer]) -> None:
+    def step(objective: Any, optimiser: Muon) -> None:
         with fast_math(CPU):
-            loss = objective(sampler, rng)["loss"]
+            loss = objective(objective.draw(sampler, rng))["loss"]
         model.zero_grad()
         loss.backward()
-        for optimiser in optimisers:
-            optimiser.step()
+        optimiser.step()
 
     result = {}
-    for kind in OBJECTIVES:
+    for kind in OBJECTIVES["aimed"]:
         cached, uncached = kind(model.eval().requires_grad_(False)), kind(model)
-        uncached.see, optimisers = through_backbone, new_optimisers(getattr(model, kind.part).train().requires_grad_())
-        steps = {"cached": partial(step, cached, optimisers), "backbone": partial(step, uncached, optimisers)}
+        network = getattr(model, kind.part).train().requires_grad_()
+        uncached.see, optimiser = through_backbone, Muon(network.parameters())
+        steps = {"cached": partial(step, cached, optimiser), "backbone": partial(step, uncached, optimiser)}
         result[kind.part] = race(steps, rounds=3, turn_s=0.5)
     return result
 

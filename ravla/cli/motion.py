@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from ravla.cli import options
-from ravla.cli.console import print_json, print_table, stdout
+from ravla.cli.console import print_json, print_table, print_trained, stdout
 from ravla.errors import ConfigError
 from ravla.motion import require_extra
 from ravla.progress import track
@@ -40,6 +40,7 @@ def train(
     arguments: Annotated[list[str], options.words("DATA [key=value]...", "What `generate` made, and settings.")],
     output: Annotated[Path, Option("-o", "--output", help="The new checkpoint's folder.")],
     config: Annotated[str, Option(help="default, paper or a YAML file.")] = "default",
+    device: options.Device = None,
 ) -> None:
     """Train the network, and store the paths as its library. After a kill, the same command resumes."""
     from ravla.motion.settings import load_config
@@ -47,12 +48,12 @@ def train(
     data, settings = options.split_settings(arguments)
     if len(data) != 1:
         raise ConfigError(f"Got the data sets {data}; expected one folder that `ravla motion generate` made.")
-    chosen = load_config(config, settings)
+    chosen = load_config(config, options.with_device(settings, device))
     require_extra()
     from ravla.motion.training import train
 
     train(Path(data[0]), output, chosen)
-    stdout(f"Trained {output}. Check it with `ravla motion eval --checkpoint {output}`.")
+    print_trained(output, f"ravla motion eval --checkpoint {output}")
 
 
 @app.command("eval")

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from ravla.cli import options
-from ravla.cli.console import print_json, print_successes, stderr, stdout
+from ravla.cli.console import print_json, print_successes, print_trained, stderr, stdout
 from ravla.errors import ConfigError
 
 app = typer.Typer(help="Chain taught skills to reach a goal.", no_args_is_help=True, rich_markup_mode=None)
@@ -102,4 +102,4 @@ def train(
     from ravla.planner.training import train
 
     train(output, load_config(config, options.with_device(settings, device)))
-    stdout(f"Trained {output}. Check it with `ravla plan eval --planner {output}`.")
+    print_trained(output, f"ravla plan eval --planner {output}")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ravla.cli.console import stdout
+from ravla.cli.console import print_trained
 from ravla.cli.options import Device, split_settings, with_device, words
 from ravla.config import load_config
 from ravla.errors import ConfigError
@@ -25,4 +25,4 @@ def train(
     from ravla.training.run import train
 
     train(buffers, output, chosen)
-    stdout(f"Trained {output}. Check it with `ravla eval --buffer {buffers[0]} --checkpoint {output}`.")
+    print_trained(output, f"ravla eval --buffer {buffers[0]} --checkpoint {output}")

@@ -1,18 +1,20 @@
 """MπNets' two losses, on points of the arm's surface that differentiable kinematics places."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pytorch_kinematics
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ravla.motion.examples import Examples
 from ravla.motion.franka import LINKS, MOVING, arm, urdf
 from ravla.motion.kinematics import hand_pose, places, within_limits
 from ravla.motion.network import STEP, MotionNetwork
 from ravla.motion.paths import WAYPOINTS, lengths
+from ravla.training.module import TrainingModule
 
 NEAR_END = 0.2  # the share of samples from a path's last two steps, where a centimetre decides
 
@@ -51,9 +53,16 @@ class Sampler:
         return self.examples.scenes[rows], one + (marks - before)[..., None] * (other - one)
 
 
-class Objective(nn.Module):
+class MotionSamples(NamedTuple):
+    joints: np.ndarray  # (B, 7): near a path
+    obstacles: np.ndarray  # (B, cloud.obstacles, 3)
+    postures: np.ndarray  # (B, 3, 7), as `Sampler` draws them
+    solids: np.ndarray  # (B, m, 8)
+
+
+class Objective(TrainingModule):
     def __init__(self, network: MotionNetwork) -> None:
-        super().__init__()
+        super().__init__("network", [network], network.config.network)
         self.network, self.config = network, network.config
         self._chain = pytorch_kinematics.build_serial_chain_from_urdf(urdf().encode(), LINKS[-1])
         self._surface = arm().surface[arm().surface[:, 3] >= MOVING][: self.config.loss.points]
@@ -66,22 +75,25 @@ class Objective(nn.Module):
         own = frames.index_select(1, rows[:, 4].long())
         return (own[..., :3] * rows[:, None, :3]).sum(-1) + own[..., 3]
 
-    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+    def draw(self, sampler: Sampler, rng: np.random.Generator) -> MotionSamples:
         settings, examples, count = self.config.loss, sampler.examples, self.config.network.batch
         scenes, postures = sampler.draw(count, rng)
         joints = within_limits(
             postures[:, 0] + rng.normal(0, settings.noise, (count, 7)) * rng.uniform(0, 2, (count, 1))
         )
         seen = rng.integers(examples.clouds.shape[1], size=(count, self.config.cloud.obstacles))
-        inputs = self.network.inputs(joints, examples.clouds[scenes[:, None], seen], hand_pose(postures[:, 2]))
-        step = self.network(*inputs).float()
+        return MotionSamples(joints, examples.clouds[scenes[:, None], seen], postures, examples.solids[scenes])
+
+    def forward(self, samples: MotionSamples) -> dict[str, Tensor]:
+        (joints, obstacles, postures, solids), settings = samples, self.config.loss
+        step = self.network(*self.network.inputs(joints, obstacles, hand_pose(postures[:, 2]))).float()
         with torch.autocast(step.device.type, enabled=False):
             points = self.surface(step.new_tensor(joints) + step * step.new_tensor(np.ptp(arm().limits, axis=0) / 2))
             wanted = step.new_tensor(places(postures[:, 1], self._surface))
             matching = F.l1_loss(points, wanted) + F.mse_loss(points, wanted)
             losses = {"matching": matching, "loss": settings.matching * matching}
             if settings.collision:
-                distances = signed_distance(points, step.new_tensor(examples.solids[scenes]))
+                distances = signed_distance(points, step.new_tensor(solids))
                 losses["collision"] = (settings.margin - distances).relu().mean()
                 losses["loss"] = losses["loss"] + settings.collision * losses["collision"]
         return losses

@@ -17,7 +17,9 @@ from ravla.planner.planner import END, THEN
 from ravla.planner.scenes import Scene
 from ravla.sim.blocks_questions import MIXTURE, PLAN, Quiz
 from ravla.sim.blocks_rules import BLOCKS
+from ravla.training.module import TrainingModule
 
+Example = tuple[Sentence, Sequence[int]]  # a prefix, and the tokens that should follow it
 NOTHING, HAND = len(BLOCKS), len(BLOCKS) + 1  # classes beside the colours
 FACTS = 4  # a thing's colour, what is on it, what it rests on, and what the hand holds
 COVERED = 0.08  # a token of `vit` is about a thing that covers this share of it
@@ -36,19 +38,21 @@ def _facts(scene: Scene) -> list[list[int]]:
     return [*rows, [NOTHING, NOTHING, NOTHING, held]]
 
 
-class Perception(nn.Module):
+class Perception(TrainingModule):
     """The auxiliary objective: a linear layer must read from each token the facts and the position of its thing.
 
     TokenLearner's nth token is about the block of the nth colour, and its map must match that block's mask.
     """
 
     def __init__(self, encoder: Encoder, config: EncoderConfig) -> None:
-        super().__init__()
-        self.encoder, self.batch = encoder, config.batch
-        self.head = nn.Linear(config.width, FACTS * (HAND + 1) + 3)
+        head = nn.Linear(config.width, FACTS * (HAND + 1) + 3)
+        super().__init__("encoder", [encoder, head], config)
+        self.encoder, self.head, self.batch = encoder, head, config.batch
 
-    def forward(self, data: Sequence[Scene], rng: np.random.Generator) -> dict[str, Tensor]:
-        scenes = [data[i] for i in rng.integers(len(data), size=self.batch)]
+    def draw(self, data: Sequence[Scene], rng: np.random.Generator) -> list[Scene]:
+        return [data[i] for i in rng.integers(len(data), size=self.batch)]
+
+    def forward(self, scenes: Sequence[Scene]) -> dict[str, Tensor]:
         tokens, counts, maps = self.encoder([scene.percept for scene in scenes])
         facts, places, masks = [], [], []
         for scene in scenes:
@@ -73,17 +77,19 @@ class Perception(nn.Module):
         return {"loss": loss, "scenes_right": torch.stack([row.all() for row in right]).float().mean()}
 
 
-class Language(nn.Module):
+class Language(TrainingModule):
     """Cross-entropy on the text after each prefix, for a mixture of plans and questions."""
 
     def __init__(self, model: Model) -> None:
-        super().__init__()
+        settings = model.config.train
+        super().__init__("planner", [model.parts(leaving_out=settings.frozen)], settings, section="train")
         self.model = model
 
-    def forward(self, data: Sequence[Scene], rng: np.random.Generator) -> dict[str, Tensor]:
+    def draw(self, data: Sequence[Scene], rng: np.random.Generator) -> list[Example]:
+        """The plans, and then the questions."""
         config = self.model.config
         settings, letters, shares = config.train, config.encoder.letters, np.array(list(MIXTURE.values()))
-        examples: list[tuple[Sentence, Sequence[int]]] = []
+        examples: list[Example] = []
 
         def add(scene: Scene, *texts: str) -> None:
             prompt, answer = (self.model.naming(text, scene.percept) for text in texts)
@@ -97,7 +103,10 @@ class Language(nn.Module):
             quiz = Quiz(scene.arrangement, scene.places, rng, letters)
             for kind in rng.choice(len(shares), settings.questions, p=shares / shares.sum()):
                 add(scene, *list(MIXTURE)[kind](quiz))
-        scores = self.model(examples)
+        return examples
+
+    def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
+        scores, settings = self.model(examples), self.model.config.train
         right = torch.stack([(row > -np.log(2)).all() for row in scores]).float()
         return {
             "loss": -torch.cat(scores).sum() / len(scores),

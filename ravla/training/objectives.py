@@ -1,41 +1,31 @@
-"""The three training stages. Each draws a batch from cached features and returns its loss and metrics."""
+"""The retriever's, comparer's and expert's objectives: which segments each draws, and its loss on their features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
+from ravla.buffer.caches import Encoder
+from ravla.config import Config
 from ravla.expert.comparer import describe, offset_loss
 from ravla.expert.flow import adherence_loss, distance, field_error, sample_times, sensitivity
 from ravla.expert.guidance import Match, compare, guide
-from ravla.features import Sight, join
+from ravla.features import Features, Sight, join
 from ravla.model import Model
 from ravla.retrieval.retriever import alignment_loss
-from ravla.training.pairs import Item
-from ravla.training.targets import target
+from ravla.training.pairs import Sampler, Segment
+from ravla.training.robots import Robot
+from ravla.training.targets import Target, target
 
-Segment = tuple[Item, int]
+Pairs = tuple[list[Segment], list[Segment]]  # queries, and the same number of retrieved segments for each
 PAIRS_A_BATCH = 8  # for the retriever: few pairs of episodes, so that most negatives are other phases of a task
 STRANGERS = 8  # one comparer sample in this many sees another task
 AHEAD = 8  # and one sees a later part of its demonstration, as after a missed grasp
 MOST_SHOWN = 2  # segments that an expert is given in training, whatever K is in use
 SEEN_AT_RANDOM = 0.5  # how often the expert is denied the frames and the absolute state, which invite habits
-
-
-class Sampler:
-    """Draws segments evenly from episodes that have partners."""
-
-    def __init__(self, items: Sequence[Item]) -> None:
-        self.items = [item for item in items if item.partners]
-        self._ends = np.cumsum([item.episode.segments for item in self.items])
-        self.segments = int(self._ends.max(initial=0))
-
-    def segment(self, rng: np.random.Generator) -> Segment:
-        item = self.items[np.searchsorted(self._ends, rng.integers(self.segments), "right")]
-        return item, int(rng.integers(item.episode.segments))
 
 
 def retrieve(rng: np.random.Generator, query: Segment, count: int, spread: float) -> list[Segment]:
@@ -50,15 +40,37 @@ def retrieve(rng: np.random.Generator, query: Segment, count: int, spread: float
     return found
 
 
-class Objective(LightningModule):
-    part: str  # the network that this stage trains
+class Objective(nn.Module):
+    """One robot's loss. `forward` takes what `draw` returns, and gives metrics, of which one is the "loss"."""
 
-    def __init__(self, model: Model) -> None:
+    part: str  # the network that it trains
+    mixes_robots = True
+
+    def __init__(self, model: Model, encoder: Encoder | None = None) -> None:
         super().__init__()
         self.model, self.settings = model, getattr(model.config, self.part)
+        self.batches: int = self.settings.steps  # in the whole stage
+
+    @staticmethod
+    def is_needed(config: Config) -> bool:
+        return True
+
+    @staticmethod
+    def model_factory(config: Config, robot: Robot, encoder: Encoder) -> Callable[[], Model]:
+        """What makes an untrained model with this objective's expert. Raises at once if the robot can have none."""
+        return lambda: Model(config, robot.spec, robot.training[0].caches.shape, robot.motion)
+
+    def draw(self, sampler: Sampler, rng: np.random.Generator) -> Any:
+        return [sampler.segment(rng) for _ in range(self.settings.batch)]
 
     def see(self, segments: Sequence[Segment]) -> Sight:
-        return self.model.see(join([item.caches.segment(item.episode, i) for item, i in segments]))
+        return self.sight_of([item.caches.segment(item.episode, i) for item, i in segments])
+
+    def sight_of(self, features: Sequence[Features]) -> Sight:
+        """In the type that the Trainer's precision computes in."""
+        device = self.model.background.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+        return Sight(*(part.to(dtype) for part in self.model.see(join(list(features)))))
 
     def tensor(self, rows: Sequence[np.ndarray] | np.ndarray) -> Tensor:
         return torch.tensor(np.array(rows), dtype=torch.float32, device=self.model.background.device)
@@ -74,7 +86,11 @@ class Objective(LightningModule):
 class RetrieverObjective(Objective):
     part = "retriever"
 
-    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+    @staticmethod
+    def is_needed(config: Config) -> bool:
+        return config.retriever.key != "pooled"
+
+    def draw(self, sampler: Sampler, rng: np.random.Generator) -> Pairs:
         items = [sampler.segment(rng)[0] for _ in range(PAIRS_A_BATCH)]
         anchors, candidates = [], []
         for item in items:
@@ -83,6 +99,10 @@ class RetrieverObjective(Objective):
                 low, high = item.partners[partner][segment]
                 anchors.append((item, int(segment)))
                 candidates.append((partner, int(rng.integers(low, high + 1))))
+        return anchors, candidates
+
+    def forward(self, samples: Pairs) -> dict[str, Tensor]:
+        anchors, candidates = samples
         aligned = self.tensor(np.array([[is_aligned(a, c) for c in candidates] for a in anchors])).bool()
         ours, theirs = self.model.retriever(self.see(anchors + candidates)).chunk(2)
         found = aligned.gather(1, (ours @ theirs.T).argmax(1, keepdim=True))
@@ -94,19 +114,26 @@ def is_aligned(anchor: Segment, candidate: Segment) -> bool:
     return anchor == candidate if spans is None else spans[anchor[1], 0] <= candidate[1] <= spans[anchor[1], 1]
 
 
+class ComparerSamples(NamedTuple):
+    queries: list[Segment]
+    shown: list[Segment]
+    numbers: list[np.ndarray]  # what the comparer is told of the two states
+    targets: list[Target]
+    same: np.ndarray  # 0 where the query is of another task
+
+
 class ComparerObjective(Objective):
     part = "comparer"
 
-    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+    def draw(self, sampler: Sampler, rng: np.random.Generator) -> ComparerSamples:
         motion, spec = self.model.motion, self.model.spec
-        queries = [sampler.segment(rng) for _ in range(self.settings.batch)]
+        queries: list[Segment] = super().draw(sampler, rng)
         shown = [retrieve(rng, query, 1, spread=1.2)[0] for query in queries]
         for row in range(len(queries) - len(queries) // AHEAD, len(queries)):
             partner, aligned = shown[row]
             shown[row] = partner, int(rng.integers(aligned, partner.episode.segments))
         pairs = list(zip(queries, shown, strict=True))
         targets = [target(*query, *other, motion) for query, other in pairs]
-        thing, goal, carried, slipped = map(self.tensor, zip(*targets, strict=True))
         numbers = [describe(item.state(i), other.episode.states, j, motion, spec) for (item, i), (other, j) in pairs]
         # A stranger keeps the query's state, so that only the images can give it away.
         same = np.ones(len(queries))
@@ -116,6 +143,11 @@ class ComparerObjective(Objective):
                 state = queries[row][0].state(queries[row][1])
                 gaps = spec.state_space.difference(stranger.episode.states[:: spec.stride], state) / motion.state_scale
                 queries[row], same[row] = (stranger, int(np.square(gaps).sum(1).argmin())), 0
+        return ComparerSamples(queries, shown, numbers, targets, same)
+
+    def forward(self, samples: ComparerSamples) -> dict[str, Tensor]:
+        (queries, shown, numbers, targets, same), motion, spec = samples, self.model.motion, self.model.spec
+        thing, goal, carried, slipped = map(self.tensor, zip(*targets, strict=True))
         comparison = self.model.comparer(self.see(queries), self.see(shown), self.tensor(numbers))
         scale, known = self.tensor(motion.state_scale[list(spec.positions)]), self.tensor(same).bool()
         thing, goal = thing / scale, goal / scale
@@ -140,19 +172,21 @@ class ComparerObjective(Objective):
 class ExpertObjective(Objective):
     part = "expert"
 
-    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
-        model, settings, motion = self.model, self.settings, self.model.motion
-        queries = [sampler.segment(rng) for _ in range(settings.batch)]
+    def draw(self, sampler: Sampler, rng: np.random.Generator) -> Pairs:
+        queries = super().draw(sampler, rng)
+        count = 0 if self.settings.context == "none" else int(rng.integers(1, MOST_SHOWN + 1))
+        return queries, [segment for query in queries if count for segment in retrieve(rng, query, count, spread=0.4)]
+
+    def forward(self, samples: Pairs) -> dict[str, Tensor]:
+        (queries, shown), model, settings, motion = samples, self.model, self.settings, self.model.motion
         sight = self.see(queries)
         states, present, chunk = self.present(queries, sight)
         noise, times = torch.randn_like(chunk), sample_times(len(chunk), chunk.device)
         if settings.context == "none":
             return {"loss": field_error(model.expert.field(present, None), noise, chunk, times).mean()}
 
-        count = int(rng.integers(1, MOST_SHOWN + 1))
-        shown = [segment for query in queries for segment in retrieve(rng, query, count, spread=0.4)]
         shown_sight = self.see(shown)
-        rows = torch.arange(len(queries)).repeat_interleave(count)
+        rows = torch.arange(len(queries)).repeat_interleave(len(shown) // len(queries))
         matches = self._compare(sight.take(rows), shown_sight, states[rows.numpy()], shown)
         start, context = guide(matches, shown_sight, states, motion, model.spec)
         segments = model.expert.segments(context)

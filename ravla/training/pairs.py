@@ -65,6 +65,22 @@ class Item:
         return np.hstack([done / 2, reach, 4 * left / max(left[0, 0], MOVED), states[:, spec.grippers]])
 
 
+Segment = tuple[Item, int]
+
+
+class Sampler:
+    """Draws segments evenly from episodes that have partners."""
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.items = [item for item in items if item.partners]
+        self._ends = np.cumsum([item.episode.segments for item in self.items])
+        self.segments = int(self._ends.max(initial=0))
+
+    def segment(self, rng: np.random.Generator) -> Segment:
+        item = self.items[np.searchsorted(self._ends, rng.integers(self.segments), "right")]
+        return item, int(rng.integers(item.episode.segments))
+
+
 def pair_up(queries: Sequence[Item], demonstrations: Sequence[Item], motion: Motion, seed: int) -> None:
     """Give each query a few of the demonstrations of its task and variant, never itself or a copy of itself."""
     rng = np.random.default_rng(seed)

@@ -1,36 +1,56 @@
 """The expert's stage, where the expert is π0."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ravla.backbones.paligemma import Pi0Backbone
+from ravla.buffer.caches import Encoder
+from ravla.config import Config
 from ravla.expert.flow import adherence_loss, field_error, sample_times
 from ravla.expert.guidance import compare
 from ravla.expert.motion import chunk_at
+from ravla.expert.pi0 import Design
 from ravla.model import Model
+from ravla.pi0.conventions import Statistics
 from ravla.pi0.prefix import Prefix
 from ravla.policy.pi0 import Pi0
-from ravla.training.objectives import MOST_SHOWN, Objective, Sampler, Segment, retrieve
+from ravla.training.objectives import ExpertObjective, Pairs
+from ravla.training.pairs import Segment
+from ravla.training.robots import Robot
 
 RAMP = 0.1  # over this share of the steps, the flow's start moves from π0's noise to the retrieved chunks
 
 
-class Pi0Objective(Objective):
-    part = "expert"
+class Pi0Objective(ExpertObjective):
+    mixes_robots = False
 
-    def __init__(self, model: Model, backbone: Pi0Backbone) -> None:
+    def __init__(self, model: Model, encoder: Encoder) -> None:
         super().__init__(model)
         assert model.pi0 is not None
-        self.pi0 = Pi0(model.pi0, backbone, model.spec)
+        self.pi0 = Pi0(model.pi0, cast(Pi0Backbone, encoder.backbone), model.spec)
         self._kept: dict[Segment, Tensor] = {}
         self._room = model.config.pi0.kept_gb * 1e9
 
-    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+    @staticmethod
+    def model_factory(config: Config, robot: Robot, encoder: Encoder) -> Callable[[], Model]:
+        backbone = cast(Pi0Backbone, encoder.backbone)
+        design = _design(backbone, config, robot)
+
+        def new_model() -> Model:
+            model = Model(config, robot.spec, robot.training[0].caches.shape, robot.motion, design)
+            assert model.pi0 is not None
+            model.pi0.copy_weights(backbone.stock)
+            return model
+
+        return new_model
+
+    def forward(self, samples: Pairs) -> dict[str, Tensor]:
         pi0, settings, expert, memory = self.pi0, self.settings, self.pi0.expert, self.pi0.expert.memory
-        queries = [sampler.segment(rng) for _ in range(settings.batch)]
+        queries, shown = samples
         states = np.stack([item.state(i) for item, i in queries])
         chunks = self.tensor([self._chunk(query) for query in queries])
         chunk = pi0.statistics.actions(chunks, self.tensor(states), pi0.sizes.max_action_dim)
@@ -40,10 +60,8 @@ class Pi0Objective(Objective):
             return {"loss": field_error(expert.field(prefix, state), noise, chunk, times).mean()}
 
         if memory.training:
-            memory.trust.add_(1 / (RAMP * settings.steps)).clamp_(max=1)
-        count = int(rng.integers(1, MOST_SHOWN + 1))
-        shown = [segment for query in queries for segment in retrieve(rng, query, count, spread=0.4)]
-        model, then, rows = self.model, self.see(shown), np.arange(len(queries)).repeat(count)
+            memory.trust.add_(1 / (RAMP * self.batches)).clamp_(max=1)
+        model, then, rows = self.model, self.see(shown), np.arange(len(queries)).repeat(len(shown) // len(queries))
         with torch.no_grad():
             now, places = self.see(queries).take(rows.tolist()), [(i.episode, j * model.spec.stride) for i, j in shown]
             matches = compare(model.comparer, now, then, states[rows], places, model.motion, model.spec)
@@ -88,3 +106,16 @@ class Pi0Objective(Objective):
     def _read(self, queries: Sequence[Segment]) -> Prefix:
         frames = np.stack([next(item.episode.frames(i, i + 1)) for item, i in queries])
         return self.pi0.prefix(frames, [item.episode.instruction for item, _ in queries])
+
+
+def _design(pi0: Pi0Backbone, config: Config, robot: Robot) -> Design:
+    """How π0 meets this robot. Raises if it cannot."""
+    if robot.known and robot.known.pi0:
+        return robot.known.pi0.design
+    if config.pi0.statistics == "buffer":
+        state = robot.motion.state_mean.tolist(), robot.motion.state_scale.tolist()
+        action = robot.motion.action_mean.tolist(), robot.motion.action_scale.tolist()
+        statistics = Statistics(*state, *action, relative=[False] * len(robot.motion.action_mean))
+    else:
+        statistics = Statistics.read(pi0.release)
+    return Design.of(pi0.release, statistics, robot.spec, config.pi0.cameras)

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ravla.buffer.caches import Encoder
 from ravla.expert.flow import Field, adherence_loss, sensitivity
-from ravla.features import Features, join
+from ravla.features import Features
 from ravla.model import Model
 from ravla.policy.published import context_of, prompted
-from ravla.training.objectives import Objective, Sampler, Segment
-from ravla.training.pairs import Item
+from ravla.training.objectives import Objective
+from ravla.training.pairs import Item, Segment
 
 KEPT_PROMPTS = 50_000  # whose features stay in memory; with SmolVLM2 and one segment that is 2 GB
 
@@ -19,16 +20,15 @@ KEPT_PROMPTS = 50_000  # whose features stay in memory; with SmolVLM2 and one se
 class PublishedObjective(Objective):
     part = "expert"
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, encoder: Encoder | None = None) -> None:
         super().__init__(model)
         self._keys, self._prompt = cache(self._make_keys), lru_cache(KEPT_PROMPTS)(self._make_prompt)
 
-    def forward(self, sampler: Sampler, rng: np.random.Generator) -> dict[str, Tensor]:
+    def forward(self, queries: list[Segment]) -> dict[str, Tensor]:
         model, settings = self.model, self.settings
-        queries = [sampler.segment(rng) for _ in range(settings.batch)]
         shown = [segment for query in queries for segment in self._nearest(query)]
         if settings.context == "prompt":
-            now, then = (model.see(join(list(parts))) for parts in zip(*map(self._prompt, queries), strict=True))
+            now, then = map(self.sight_of, zip(*map(self._prompt, queries), strict=True))
         else:
             now, then = self.see(queries), self.see(shown)
         states, present, chunk = self.present(queries, now)

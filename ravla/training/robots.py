@@ -16,8 +16,7 @@ from ravla.expert.motion import Motion
 from ravla.files import suggest
 from ravla.model import Model
 from ravla.spec import RobotSpec
-from ravla.training.objectives import Sampler
-from ravla.training.pairs import Item, pair_up
+from ravla.training.pairs import Item, Sampler, pair_up
 
 BACKGROUND_SAMPLES = 1000
 log = logging.getLogger(__name__)

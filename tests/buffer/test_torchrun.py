@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from toy_arm import ROOT, TINY, TRUSTED
@@ -16,26 +17,47 @@ from ravla.checkpoint import Checkpoint
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 # Each process trains, and leaves a digest of its own weights after each stage.
 WATCHED = """
-import os, sys, torch, ravla.cli
-from ravla.training.loop import Run
+import sys, torch, ravla.cli
+from ravla.training.trainer import Run
 fit = Run.fit
-def watched(run, part, network, objective, *others):
-    fit(run, part, network, objective, *others)
-    total = sum(weights.double().sum().item() for weights in objective.parameters())
-    with open(f"{sys.argv[1]}/rank{os.environ['RANK']}", "a") as file:
+def watched(run, module, data):
+    fit(run, module, data)
+    total = sum(weights.double().sum().item() for weights in module.parameters())
+    with open(f"{sys.argv[1]}/rank{run.rank}", "a") as file:
         print(torch.distributed.get_world_size(), total, file=file)
+    with open(f"{sys.argv[1]}/batch{run.rank}", "w") as file:
+        print(next(data.train_dataloader()).seed, file=file)
 Run.fit = watched
 ravla.cli.main(sys.argv[2:])
 """
+ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
+
+
+def python(*arguments, **variables):
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | ENVIRONMENT | variables
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600)
 
 
 def torchrun(*arguments):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, *launcher, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600)
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    return python(*launcher, f"--master-port={free_port()}", *arguments)
+
+
+def plain(*arguments):
+    return python(*arguments, "trainer.devices=2", MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port())
+
+
+def srun(*arguments):
+    """Two processes with the variables that SLURM would give them. Returns the first."""
+    job = dict.fromkeys(["SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS_PER_NODE"], "2")
+    job |= {"SLURM_NNODES": "1", "SLURM_NODEID": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    with ThreadPoolExecutor(2) as pool:
+        return next(pool.map(lambda rank: python(*arguments, **job, SLURM_PROCID=rank, SLURM_LOCALID=rank), "01"))
 
 
 def test_each_process_takes_its_own_share(ravla, recording, tmp_path, monkeypatch):
@@ -58,13 +80,17 @@ def test_indexing_gives_one_result_and_one_damaged_episode_stops_no_process(reco
     assert len(result["damaged"]) == 1 and "#1 cannot be read" in result["damaged"][0]
 
 
-def test_training_keeps_the_processes_weights_equal(indexed, tmp_path):
+@pytest.mark.parametrize("launch", [plain, torchrun, srun])
+def test_training_keeps_the_processes_weights_equal(indexed, tmp_path, launch):
     (tmp_path / "watched.py").write_text(WATCHED)
     shutil.rmtree(indexed / "caches")
     brief = [f"{part}.{setting}" for part in ("retriever", "comparer", "expert") for setting in ("steps=3", "batch=8")]
     command = ["train", indexed, "-o", tmp_path / "model", TRUSTED, "train.init=none", *brief]
-    ended = torchrun(tmp_path / "watched.py", tmp_path, *command)
+    ended = launch(tmp_path / "watched.py", tmp_path, *command)
     assert ended.returncode == 0, ended.stderr
     first, second = ((tmp_path / f"rank{rank}").read_text().splitlines() for rank in (0, 1))
     assert first == second and len(set(first)) == 3 and first[0].startswith("2 ")
+    assert (tmp_path / "batch0").read_text() != (tmp_path / "batch1").read_text()
+    assert len(ended.stdout.splitlines()) == ended.stderr.count("Training the expert...") == 1, ended.stdout
+    assert "distributed_backend" not in ended.stderr
     assert list(Checkpoint.load(tmp_path / "model").models) == ["toy"]

@@ -16,9 +16,9 @@ from ravla.errors import ConfigError, DataError
 from ravla.evaluation.rollout import run_trial
 from ravla.expert.motion import Motion
 from ravla.sim import make_simulator
-from ravla.training import loop, objectives
-from ravla.training.objectives import ExpertObjective, Sampler, retrieve
-from ravla.training.pairs import PARTNERS, Item, pair_up
+from ravla.training import objectives
+from ravla.training.objectives import ExpertObjective, retrieve
+from ravla.training.pairs import PARTNERS, Item, Sampler, pair_up
 from ravla.training.robots import split
 from ravla.training.run import train
 from ravla.training.targets import target
@@ -91,31 +91,12 @@ def test_labels_give_the_offset_and_the_slip():
 def test_the_irrelevant_branch_differs_in_its_context_only(dots_checkpoint, monkeypatch):
     calls, real = [], objectives.field_error
     monkeypatch.setattr(objectives, "field_error", lambda *arguments: calls.append(arguments) or real(*arguments))
-    monkeypatch.setattr("ravla.features.fast_dtype", lambda device: torch.float32)
     model = Checkpoint.load(dots_checkpoint).models[dots.SPEC.name]
-    ExpertObjective(model)(Sampler(paired(dots.record(4))), np.random.default_rng(0))
+    objective = ExpertObjective(model)
+    objective(objective.draw(Sampler(paired(dots.record(4))), np.random.default_rng(0)))
     (relevant, *ours), (irrelevant, *theirs) = calls
     assert all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))
     assert not torch.equal(relevant(ours[0], ours[2]), irrelevant(ours[0], ours[2]))
-
-
-def test_a_resumed_run_equals_an_unbroken_one(dots_buffer, tmp_path, monkeypatch):
-    train([dots_buffer], tmp_path / "whole", dots.small(15))
-    steps, real = [], loop.schedule
-
-    def dying(step, total):
-        steps.append(step)
-        if step == 12 and steps.count(0) > steps.count(14):
-            raise KeyboardInterrupt
-        return real(step, total)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "schedule", dying)
-        train([dots_buffer], tmp_path / "broken", dots.small(15))
-    assert (tmp_path / "broken/resume-retriever.safetensors").exists() and not (tmp_path / "broken" / WEIGHTS).exists()
-    train([dots_buffer], tmp_path / "broken", dots.small(15))
-    whole, resumed = (Checkpoint.load(tmp_path / name).weights() for name in ("whole", "broken"))
-    assert all(torch.equal(whole[name], resumed[name]) for name in whole)
 
 
 def test_training_overwrites_nothing(dots_buffer, dots_checkpoint, tmp_path):

@@ -80,9 +80,10 @@ def test_workers_cap_the_pool(data, monkeypatch):
 def test_bfloat16_autocast_gives_the_same_loss_and_reaches_every_weight(data):
     stored, network = Examples.load(data), MotionNetwork(load_config("default", ["network.batch=8"]))
     objective, sampler = Objective(network), Sampler(stored, np.arange(len(stored.paths)))
-    exact = objective(sampler, np.random.default_rng(0))["loss"]
+    samples = objective.draw(sampler, np.random.default_rng(0))
+    exact = objective(samples)["loss"]
     with torch.autocast("cpu", torch.bfloat16):
-        loss = objective(sampler, np.random.default_rng(0))["loss"]
+        loss = objective(samples)["loss"]
     loss.backward()
     assert loss.dtype == torch.float32 and loss.item() == pytest.approx(exact.item(), rel=0.02)
     assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in network.parameters())
@@ -91,14 +92,16 @@ def test_bfloat16_autocast_gives_the_same_loss_and_reaches_every_weight(data):
 def test_training_lowers_the_loss_and_leaves_a_planner(data, tmp_path):
     settings = ["network.steps=120", "network.batch=32", "network.lr=1e-2", "loss.noise=0", "network.centres=[8,4]"]
     settings += ["network.features=[8]", "network.joints=[64]", "network.decoder=[64]"]
-    assert ravla("train", data, "-o", tmp_path, *settings) == 0
+    assert ravla("train", data, "-o", tmp_path, *settings, "trainer.logger=csv") == 0
+    assert "network/train/matching" in (tmp_path / "logs/csv/version_0/metrics.csv").read_text()
     planner, stored = Planner.load(tmp_path), Examples.load(data)
     assert planner.library.segments == 2 * len(stored.paths)
     sampler, networks = (
         Sampler(stored, np.arange(len(stored.paths))),
         [MotionNetwork(planner.network.config), planner.network],
     )
-    fresh, trained = (Objective(network)(sampler, np.random.default_rng(1))["matching"] for network in networks)
+    samples = Objective(planner.network).draw(sampler, np.random.default_rng(1))
+    fresh, trained = (Objective(network)(samples)["matching"] for network in networks)
     assert trained < 0.6 * fresh
     assert ravla("train", data, "-o", tmp_path, *settings) == 0
     assert ravla("train", data, "-o", tmp_path, "network.steps=2") == 2
@@ -110,7 +113,8 @@ def test_the_collision_loss_reaches_the_weights_only_near_a_solid(data):
     for lift, expected in ((0.1, True), (50, False)):
         stored.solids[..., 2] += lift
         network.zero_grad()
-        Objective(network)(sampler, np.random.default_rng(0))["collision"].backward()
+        objective = Objective(network)
+        objective(objective.draw(sampler, np.random.default_rng(0)))["collision"].backward()
         assert bool(network.first.mlp[0].weight.grad.any()) == expected
 
 
@@ -152,6 +156,7 @@ def test_eval_prints_counts_and_saves_a_video(tmp_path, capsys):
         (["train", "nowhere", "-o", "out", "network.centres=[4,8]"], "expected to fall"),
         (["train", "nowhere", "-o", "out", "network.first=[]"], "1 to 8 numbers"),
         (["train", "nowhere", "-o", "out", "loss.colision=0"], "Did you mean 'collision'"),
+        (["train", "nowhere", "-o", "out", "trainer.devises=2"], "Did you mean 'devices'"),
     ],
 )
 def test_mistakes_exit_with_a_message(words, message, tmp_path, monkeypatch, capsys):

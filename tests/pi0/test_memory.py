@@ -15,7 +15,7 @@ from ravla.config import BackboneConfig, load_config
 from ravla.errors import CheckpointError, ConfigError
 from ravla.pi0.prefix import Prefix
 from ravla.tensors import read_tensors, write_tensors
-from ravla.training import loop
+from ravla.training.module import TrainingModule
 from ravla.training.run import train
 
 
@@ -105,15 +105,14 @@ def test_paligemma_is_frozen_unless_asked(taught, trained, load, stock):
 
 
 def test_a_killed_run_resumes_to_the_same_weights(trained, tmp_path, monkeypatch):
-    settings, schedule = ("train.save_every=3", "pi0.kept_gb=0"), loop.schedule
+    settings = "train.save_every=3", "pi0.kept_gb=0"
 
-    def killed(step, *others):
-        if step == 4:
+    def killed(module, *_):
+        if module.global_step == 4:
             raise KeyboardInterrupt
-        return schedule(step, *others)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "schedule", killed)
+        patch.setattr(TrainingModule, "on_train_batch_start", killed)
         trained(6, *settings, folder=tmp_path)
     resumed, whole = (Checkpoint.load(trained(6, *settings, folder=f)).weights() for f in (tmp_path, None))
     assert all(torch.equal(resumed[name], whole[name]) for name in whole)
