@@ -108,21 +108,21 @@ def faults(cameras: int) -> Iterator[tuple[str, Change]]:
         yield name, lambda looks, i, _, factor=factor: (looks[i][0], looks[i][1] * factor)
 
 
-def raises(task: Task, looks: list[Look], change: Change | None, onset: int = 0, within_s: float = np.inf) -> bool:
-    """Whether a guard raises, before the arm has moved for longer than `within_s` from look `onset` on."""
+def raises(task: Task, looks: list[Look], change: Change | None, onset: int = 0, within_s: float = 0) -> bool | None:
+    """Whether a guard raises from look `onset` on, or `within_s` of motion. None if the looks end before that."""
     guard, spec, moved_s = Guard(), task.spec, 0.0
     period = spec.stride / spec.fps
     paces = np.linalg.norm(np.diff([state for _, state in looks], axis=0) / task.motion.state_scale, axis=1)
     for i in range(max(onset - 3, 0), len(looks)):
         moved_s += period * (i > onset and paces[i - 1] > 0.2 * paces.mean())
-        if moved_s > within_s + 1e-6:
-            break
+        if within_s and moved_s > within_s + 1e-6:
+            return False
         frames, state = change(looks[onset:], i - onset, (i - onset) * period) if change and i >= onset else looks[i]
         try:
             guard.check(dict(zip(spec.cameras, frames, strict=True)), state, task, spec.stride)
         except ObservationError:
             return True
-    return False
+    return None if within_s else False
 
 
 def replayed(task: Task, looks: list[Look]) -> dict[str, Any]:
@@ -166,7 +166,9 @@ def closed_loop(buffers: list[tuple[str, str]], trials: int) -> dict[str, Any]:
         summary[f"stops in {'successful' if outcome else 'failed'} trials"] = stops
     for kind in ("false alarms", "caught"):
         rows = [result[kind] for result in results if kind in result]
-        summary[kind] = {name: tally([found for row in rows for found in row[name]]) for name in rows[0]}
+        summary[kind] = {
+            name: tally([found for row in rows for found in row[name] if found is not None]) for name in rows[0]
+        }
     return summary
 
 

@@ -57,6 +57,7 @@ def worker_pool(jobs: int | None = None) -> Iterator[ProcessPoolExecutor]:
 def quiet_libraries() -> None:
     """Keep download bars and loading reports out of ravla's own commands, unless the user asks for them."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 

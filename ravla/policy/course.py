@@ -18,7 +18,7 @@ NEAR = 0.5  # the way back ends this share of the fastest segment from the start
 SLIP_LOOKS = 4  # looks over which the belief in a slip is averaged
 SLIP_NOW, SLIP_AT_END = 0.9, 0.5  # the belief at which to start again at once, and on reaching the end
 STUCK = 3  # windows without a segment of progress
-SHORT = 0.4  # of the state's spread: an arm that stops this far from the end has not arrived
+SHORT = 0.4  # of the state's spread: an arm that stops this far from its path has not arrived
 MISSED = "Nothing was grasped: the gripper closed further than in the demonstrations."
 LOST = "The object was missed or dropped: it did not move with the hand as in the demonstrations."
 BLOCKED = "The arm is blocked: it does not move as it is told to."
@@ -103,18 +103,18 @@ class Course:
                 self._hold(BLOCKED)
             return
         at_end, slip = step >= len(episode) + OVERRUN * spec.window, sum(self._slips) / SLIP_LOOKS
-        stuck = stalled or self._waited > STUCK * spec.window
-        missed = self.task.grasps.missed(episode, step, self.state, self._seen)
-        lost = slip > (SLIP_AT_END if at_end else SLIP_NOW)
+        gap = gaps(Match(episode, step, self._offset), np.array([min(step, len(episode) - 1)]), self.state, spec)[0]
+        far = np.linalg.norm((gap / motion.state_scale)[list(spec.positions)]) > SHORT
+        empty = self.task.grasps.missed(episode, step, self.state, self._seen)
+        missed, lost = empty and not far, slip > (SLIP_AT_END if at_end else SLIP_NOW)
+        stuck = stalled or self._waited > STUCK * spec.window or (empty and far)
         if self.retries and (missed or lost or (stuck and compares)):
             self._retry()
         elif missed or (lost and (at_end or stuck)):
             self._hold(MISSED if missed else LOST)
         elif at_end or stuck:
             # A demonstration may end against a stop. Then the arm is blocked only if it is still far from there.
-            gap = gaps(Match(episode, step, self._offset), np.array([len(episode) - 1]), self.state, spec)[0]
-            far = np.linalg.norm((gap / motion.state_scale)[list(spec.positions)]) > SHORT
-            pressing = stuck or self._stall.steps >= spec.stride * 2
+            pressing = stuck or self._stall.steps >= 2 * spec.stride
             self._hold(BLOCKED if step < len(episode) - spec.stride or (pressing and far) else None)
 
     def _retry(self) -> None:

@@ -65,7 +65,7 @@ def require_demonstrated(state: np.ndarray, task: Task, motion: Motion) -> None:
 def _distance(state: np.ndarray, task: Task, factors: list[float]) -> np.ndarray:
     """For each factor: how far the arm's positions, multiplied by it, lie from the nearest demonstrated ones."""
     spec, placed = task.spec, list(task.spec.positions)
-    gaps = spec.state_space.difference(np.float32(factors)[:, None, None] * state, task.states)[..., placed]
+    gaps = spec.state_space.difference(np.array(factors, np.float32)[:, None, None] * state, task.states)[..., placed]
     return np.sqrt(np.square(gaps / task.motion.state_scale[placed]).mean(2).min(1))
 
 

@@ -72,7 +72,7 @@ class Grasps:
         strokes = []
         for start, stop in zip(turns[::-1], [len(opening), *turns[::-1]], strict=False) if direction else ():
             level = direction * (direction * opening[start:stop]).max()
-            resting = np.count_nonzero(np.abs(opening[start:stop] - level) < STEADY * travel)
+            resting = int(np.count_nonzero(np.abs(opening[start:stop] - level) < STEADY * travel))
             strokes.append(Stroke(range(start, stop), direction, level, resting >= STEADY_S * self._spec.fps))
             direction = -direction
         return strokes[::-1]

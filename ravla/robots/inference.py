@@ -73,9 +73,9 @@ def _from_data(episodes: Sequence[Episode], corrections: Mapping[str, Any]) -> d
         )
     taken = {*corrections.get("positions", ()), *corrections.get("orientations", ())}
     grippers = draft.grippers if "grippers" in corrections else [i for i in found.grippers if i not in taken]
-    names = draft.state_names or ("",) * state_dim
-    free = [i for i in range(state_dim) if i not in {*taken, *grippers} and not RATE.search(names[i])]
-    turns = [i for i in free if found.state_units[i] in (QUATERNION, AXIS_ANGLE) or EULER.search(names[i])]
+    labels = draft.state_names or ("",) * state_dim
+    free = [i for i in range(state_dim) if i not in {*taken, *grippers} and not RATE.search(labels[i])]
+    turns = [i for i in free if found.state_units[i] in (QUATERNION, AXIS_ANGLE) or EULER.search(labels[i])]
     positions = [i for i in free if i not in turns]
     values |= {"actions": kinds, "gripper_actions": commands, "grippers": grippers}
     return values | _units(found) | ({"positions": positions, "orientations": turns} if positions else {})

@@ -115,7 +115,7 @@ def read_meanings(seen: Evidence) -> Meanings:
     sure = [kind for kind, command in zip(kinds, commands | seen.two_valued, strict=True) if kind and not command]
     usual = max(sorted(set(sure)), key=sure.count, default="")
     if usual == ABSOLUTE:  # among changes, a switch may as well be a joystick at full tilt
-        commands |= seen.two_valued & (seen.busy > 0) & ~np.isin(kinds, [DELTA, VELOCITY])
+        commands |= seen.two_valued & (seen.busy > 0) & np.array([kind in (ABSOLUTE, None) for kind in kinds])
     likely = [kind or _likely_kind(seen, i, usual) for i, kind in enumerate(kinds)]
     found, maybe = _find_grippers(seen, kinds, likely, commands, usual)
     for i in found:  # only a name, or an opening that adds it up, makes a gripper's command a change
@@ -127,7 +127,7 @@ def read_meanings(seen: Evidence) -> Meanings:
         if set(likely[part]) != {ABSOLUTE}:
             action_units[part] = [""] * len(likely[part])
     if len(state_units) == len(action_units):  # one of a pair may never quite reach the cut
-        for i in np.flatnonzero((seen.targets & seen.own).any(1)):
+        for i in np.flatnonzero((seen.targets & seen.own).any(1)).tolist():
             if (unit := state_units[i] or action_units[i]).startswith("wrapped"):
                 state_units[i] = action_units[i] = unit
     return Meanings(likely, found, _openings(seen, found), maybe, state_units, action_units)
@@ -162,7 +162,7 @@ def _find_grippers(
     seen: Evidence, sure: list[str | None], likely: list[str | None], commands: np.ndarray, usual: str
 ) -> tuple[list[int], list[int]]:
     """The actions that command a gripper, and those that may. Without a name, one comes last in its arm's values."""
-    found, maybe = np.flatnonzero(commands).tolist(), []
+    found, maybe = np.flatnonzero(commands).tolist(), list[int]()
     arms = [i for i, kind in enumerate(likely) if usual != ABSOLUTE or kind in (ABSOLUTE, None)]
     moving = [i for i in arms if not seen.constant[i] and not commands[i]]
     if len(arms) < 3 or _named(GRIPPER, seen.action_names).any():

@@ -28,8 +28,12 @@ def _build(mujoco: Any) -> Any:
     import metaworld
 
     spec = mujoco.MjSpec.from_file(str(Path(metaworld.__file__).parent / "assets/sawyer_xyz/sawyer_pick_place_v3.xml"))
-    spec.detach_body(spec.body("obj"))
-    spec.site("goal").delete()
+    if hasattr(spec, "delete"):
+        spec.delete(spec.body("obj"))
+        spec.delete(spec.site("goal"))
+    else:  # MuJoCo 3.3.0, which Meta-World pins on Python 3.13
+        spec.detach_body(spec.body("obj"))
+        spec.site("goal").delete()
     for name, side in (("left", -1), ("right", 1)):
         back = np.array([0.55 * side, 0.7, 0.75])
         right = np.cross(UP, back)

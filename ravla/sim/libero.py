@@ -38,8 +38,8 @@ class Libero(Simulator):
             self.env: Any = ControlEnv(task.bddl_file, **bare).env
         if task.title == ON_RAMEKIN and mujoco.mj_version() >= MUJOCO_3_4:
             log.warning(
-                "Since MuJoCo 3.4, the bowl of %s slides off its ramekin at the start, so the task is not the published "
-                "one. For that, use Python 3.13 and mujoco==3.3.0.",
+                "Since MuJoCo 3.4, the bowl of %s slides off its ramekin at the start, so the task is not the "
+                "published one. For that, use Python 3.13 and mujoco==3.3.0.",
                 task.name,
             )
         # LIBERO's reset rebuilds the model and lists these again, which changes where a seed puts the fixtures.

@@ -1,4 +1,4 @@
-"""What each dimension means is read from all episodes and from names. Where they do not settle it, the user is asked."""
+"""What each dimension means is read from all episodes and from names. If they do not settle it, ravla asks."""
 
 import json
 from dataclasses import replace

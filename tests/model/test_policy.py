@@ -168,7 +168,8 @@ def test_a_lost_object_sends_it_back_a_limited_number_of_times(taught):
     env.reset(seed=500)
     outputs = drive(policy, env, 45)
     frames = [out.sources[0].frame for out in outputs]
-    assert sum(before > 0 and after == 0 for before, after in pairwise(frames)) == 1 and outputs[-1].done
+    assert sum(before > 0 and after == 0 for before, after in pairwise(frames)) == 1
+    assert "missed or dropped" in outputs[-1].failure and not outputs[-1].done
 
 
 def test_a_blocked_arm_loses_confidence(taught):

@@ -62,7 +62,8 @@ def test_they_act_as_they_did(files, act, monkeypatch):
     episode = policy.buffer.episodes[0]
     images = dict(zip(episode.spec.cameras, next(episode.frames()), strict=True))
     chunk = policy.act(images, episode.states[0], episode.instruction).chunk
-    assert (np.abs(chunk - act["chunk"]) <= 0.01 * episode.actions.std(0) + 1e-4).all()
+    same = np.array(episode.spec.kinds) != "velocity"  # format 1 took a velocity for a target, and shifted it
+    assert (np.abs(chunk - act["chunk"]) <= 0.01 * episode.actions.std(0) + 1e-4)[:, same].all()
 
 
 def test_a_motion_checkpoint_opens_whole():
