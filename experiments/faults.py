@@ -32,6 +32,7 @@ from ravla.files import write_atomically
 from ravla.policy.guard import Guard
 from ravla.processes import worker_pool
 from ravla.sim import demonstrations, make_simulator
+from ravla.sim.metaworld import MetaWorld
 from ravla.sim.metaworld_tasks import VALIDATION
 
 Look = tuple[np.ndarray, np.ndarray]  # frames (cameras, size, size, 3) and the state
@@ -112,7 +113,8 @@ def raises(task: Task, looks: list[Look], change: Change | None, onset: int = 0,
     """Whether a guard raises from look `onset` on, or `within_s` of motion. None if the looks end before that."""
     guard, spec, moved_s = Guard(), task.spec, 0.0
     period = spec.stride / spec.fps
-    paces = np.linalg.norm(np.diff([state for _, state in looks], axis=0) / task.motion.state_scale, axis=1)
+    moves = np.diff([state for _, state in looks], axis=0) / task.motion.state_scale
+    paces = np.linalg.norm(moves[:, spec.arm], axis=1)
     for i in range(max(onset - 3, 0), len(looks)):
         moved_s += period * (i > onset and paces[i - 1] > 0.2 * paces.mean())
         if within_s and moved_s > within_s + 1e-6:
@@ -179,6 +181,49 @@ def planar_arm() -> dict[str, Any]:
     return closed_loop([(ARM, buffer) for buffer in buffers], 30)
 
 
+def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> str:
+    """How an episode ends if the object is taken away at its start, or the arm stops obeying after half a second."""
+    session = Policy.load(buffer=buffer, method=method).session()
+    with closing(make_simulator(env)) as simulator:
+        world: Any = simulator
+        simulator.reset(seed)
+        if isinstance(simulator, MetaWorld):
+            world.env.max_path_length = np.inf
+        if hindrance == "absent" and isinstance(simulator, MetaWorld):
+            world.env._set_obj_xyz(np.array([0.6, 0.9, -2]))
+        elif hindrance == "absent":
+            world.scene.placement(world.job.thing)[0][:] = 5, 5, 0.1
+        simulator.step(np.zeros(session.buffer.spec.action_dim))
+        for step in range(0, 4 * simulator.max_steps, session.buffer.spec.stride):
+            if not (stopped := hindrance == "blocked" and step > simulator.fps / 2):
+                seen = simulator.observe()
+            try:
+                out = session.act(seen.images, seen.state, seen.instruction)
+            except ObservationError:
+                return "error"
+            if out.done or out.failure:
+                return "done" if out.done else out.failure.partition(":")[0]
+            for action in () if stopped else out.actions:
+                simulator.step(action)
+    return "out of time"
+
+
+def outcomes() -> dict[str, Any]:
+    libero = Row(validation=True).buffers(Path())
+    tasks = {"metaworld/shelf-place-v3": buffer_of(["shelf-place-v3"])}
+    tasks |= {env: libero[env] for env in ("libero_tasks:bowl_on_stove", "libero_tasks:milk_in_basket")}
+    with worker_pool() as pool:
+        jobs = {
+            f"{hindrance}, {method}, {env}": pool.map(
+                partial(hindered, env, buffer, method, hindrance), range(1000, 1003)
+            )
+            for hindrance in ("absent", "blocked")
+            for method in ("ravla", "track")
+            for env, buffer in tasks.items()
+        }
+        return {name: Counter(endings) for name, endings in jobs.items()}
+
+
 def recordings(folder: Path) -> dict[str, Any]:
     """The first three episodes are taught, or all but the last, and then every episode is replayed."""
     found = {}
@@ -215,6 +260,7 @@ ROWS = {
     "metaworld": lambda: closed_loop([(f"metaworld/{task}", buffer_of([task])) for task in VALIDATION], 20),
     "libero": lambda: closed_loop(list(Row(validation=True).buffers(Path()).items()), 4),
     "planar-arm": planar_arm,
+    "outcomes": outcomes,
     "cost": cost,
 }
 

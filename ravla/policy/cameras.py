@@ -1,6 +1,7 @@
 """Whether live frames come from the demonstrated cameras, the right way round, and are alive."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ravla.policy.views import Appearance, Camera, Views, thumbnails
 from ravla.spec import RobotSpec
 
 LASTING_S = 0.35  # a slow camera's repeated frame, or a passing hand, takes less
-NO_CHANGE, PLAIN_CHANGE = 1.0, 5.0  # grey levels, in the cell of a thumbnail that changes most
+NO_CHANGE, PLAIN_CHANGE = 1.0, 2.5  # grey levels, in the cell of a thumbnail that changes most
 MOVING, JUMP = 0.1, 4.0  # times the mean demonstrated pace: the arm moves; it was put somewhere else
 # A frame is wrong if an alteration leaves no more than this share of its mismatch: at one look, or for a while.
 SURE, LIKELY = 0.25, 0.55
@@ -72,13 +73,17 @@ class Watch:
         text = f"matches the demonstrations far better when {how[best]}. Pass RGB frames, each as it was recorded"
         return Fault(text, bool(scores[best] < SURE))
 
-    def frozen(self, picture: np.ndarray, state: np.ndarray, moved_s: float) -> np.ndarray | None:
-        """The state at which the picture last changed, if the arm has been moving for too long since."""
-        if self._news is None or np.abs(picture - self._news[0]).max() > NO_CHANGE:
+    def frozen(
+        self, picture: np.ndarray, state: np.ndarray, moved_s: float, expected: Callable[[np.ndarray], float]
+    ) -> Fault | None:
+        """`expected` gives the change that the demonstrations showed, for a move from some state to this one."""
+        if self._news is None or (change := np.abs(picture - self._news[0]).max()) > NO_CHANGE:
             self._news, self._unchanged_s = (picture, state), 0.0
-        else:
-            self._unchanged_s += moved_s
-        return self._news[1] if self._unchanged_s >= LASTING_S else None
+            return None
+        self._unchanged_s += moved_s
+        if self._unchanged_s < LASTING_S or expected(self._news[1]) < PLAIN_CHANGE * (1 + change):
+            return None
+        return Fault("is frozen: unlike in the demonstrations, the arm moves and its picture does not", True)
 
 
 class CameraGuard:
@@ -96,13 +101,9 @@ class CameraGuard:
             if not before or before[0] is not views or pace > JUMP * max(seconds, LASTING_S):
                 watch.last = None
             fault = watch.wrong(live, camera, rows, seconds)
-            since = watch.frozen(live[watch.name], state, seconds * (pace > MOVING * seconds))
-            if (
-                not (fault and fault.sure)
-                and since is not None
-                and _should_change(camera, rows, views.distance(state, since))
-            ):
-                fault = Fault("is frozen: unlike in the demonstrations, the arm moves and its picture does not", True)
+            expected = partial(views.least_change, camera, rows, state)
+            frozen = watch.frozen(live[watch.name], state, seconds * (pace > MOVING * seconds), expected)
+            fault = fault if fault and fault.sure else frozen or fault
             faults += [Fault(f"The camera {watch.name!r} {fault.text}.", fault.sure)] if fault else []
         for (a, first), (b, second) in combinations(enumerate(live), 2):
             if not views.alike[a, b] and np.array_equal(live[first], live[second]):
@@ -110,12 +111,6 @@ class CameraGuard:
         if any(fault.sure for fault in faults):
             raise ObservationError(" ".join(fault.text for fault in faults if fault.sure))
         return [fault.text for fault in faults]
-
-
-def _should_change(camera: Camera, rows: np.ndarray, travel: np.ndarray) -> bool:
-    rates = np.sort(camera.changes[rows.ravel()])
-    rates = rates[np.isfinite(rates)]
-    return bool(len(rates) and rates[len(rates) // 4] * travel > PLAIN_CHANGE)
 
 
 def _dead(now: Appearance, then: Appearance) -> Fault | None:

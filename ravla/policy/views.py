@@ -99,6 +99,12 @@ class Views:
         gaps = self._spec.state_space.difference(states, others) / self._motion.state_scale
         return np.linalg.norm(gaps[..., self._spec.arm], axis=-1)
 
+    def least_change(self, camera: Camera, rows: np.ndarray, state: np.ndarray, before: np.ndarray) -> float:
+        """The grey levels by which a move from `before` to `state` changed most of the camera's frames `rows`."""
+        rates = np.sort(camera.changes[rows.ravel()])
+        rates = rates[np.isfinite(rates)]
+        return float(rates[len(rates) // 4] * self.distance(state, before)) if len(rates) else 0.0
+
     def nearby(self, state: np.ndarray) -> np.ndarray:
         """(demonstrations, NEARBY): the numbers of the frames that were taken nearest to `state`, nearest first."""
         distances, spans = self.distance(self._states, state), pairwise(self._starts)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from ravla.buffer.caches import Caches, Encoder
 from ravla.buffer.store import Store
 from ravla.checkpoint import Checkpoint
 from ravla.config import TrainConfig
-from ravla.errors import ConfigError, DataError
+from ravla.errors import ConfigError, DataError, RobotError
 from ravla.expert.motion import Motion
 from ravla.files import suggest
 from ravla.model import Model
@@ -34,7 +35,11 @@ class Robot:
     @classmethod
     def of(cls, items: Sequence[Item], config: TrainConfig, initial: Checkpoint | None) -> "Robot":
         spec, (training, validation) = items[0].episode.spec, split(items, config)
-        known = next((model for model in initial.models.values() if model.spec == spec), None) if initial else None
+        known = None
+        if initial and spec.name in initial.models:
+            with suppress(RobotError):  # another robot of that name
+                initial.models[spec.name].adopt(spec, "the buffer")
+                known = initial.models[spec.name]
         episodes = [item.episode for item in training]
         motion = known.motion if known else Motion.fit(episodes, spec, [(e.instruction, e.variant) for e in episodes])
         pair_up(training, training, motion, config.seed)
