@@ -1,4 +1,4 @@
-# What ravla cannot read from the arm's recordings. Every other field is inferred.
+# Part of the arm's spec. Every other field is inferred.
 name: planar-arm
 actions: absolute
 grippers: [2]

@@ -115,7 +115,7 @@ class CameraGuard:
 
 def _dead(now: Appearance, then: Appearance) -> Fault | None:
     advice = ", unlike in the demonstrations. Check its cable, its lens and the light"
-    brightness, usual = now.colour[0].max(), then.colour.max(1).min()
+    brightness, usual = now.colour[0].max(), np.median(then.colour.max(1))
     if brightness < 0.25 * usual - 3 and (brightness < 6 or now.contrast[0] < 0.03):
         return Fault("is black" + advice, True)
     if (

@@ -82,6 +82,6 @@ def using_libero() -> Iterator[None]:
         ) from error
     except FileNotFoundError as error:
         raise SimulatorError(
-            f"LIBERO lacks {error.filename}. It downloads its assets from the Hugging Face hub on first use; "
-            f"run this again where the hub can be reached. {printed.getvalue()[-300:]}"
+            f"LIBERO lacks {error.filename}. Install it again, with its assets: pip install '.[libero]' in the "
+            f"checkout. {printed.getvalue()[-300:]}"
         ) from error
