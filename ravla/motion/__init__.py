@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["HOME", "NoPathError", "Planner", "hand_over", "hand_pose"]
 _MODULES = {"HOME": "franka", "Planner": "planner", "hand_over": "handover", "hand_pose": "kinematics"}
-_EXTRA = ("example-robot-data", "mujoco", "numba", "pytorch-kinematics")
+_EXTRA = ("example-robot-data", "mujoco", "pytorch-kinematics")
 
 
 def require_extra() -> None:
