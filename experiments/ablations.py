@@ -7,10 +7,10 @@ import numpy as np
 from common import buffer_of, save, score
 
 from ravla import Policy
+from ravla.core.processes import worker_pool
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import Setup
-from ravla.processes import worker_pool
 from ravla.sim.metaworld import MetaWorld
 
 # The hardest validation tasks, and three training tasks with a grasp and a tight placement.

@@ -15,11 +15,11 @@ from training_data import ROUND, variant_episodes
 from ravla import Episode
 from ravla.buffer.caches import Caches, Encoder
 from ravla.buffer.store import Store
-from ravla.checkpoint import BUNDLED, WEIGHTS
 from ravla.cli.console import reporting
 from ravla.config import BackboneConfig, load_config
-from ravla.processes import cores, keep_freed_memory, worker_pool
-from ravla.progress import track
+from ravla.core.processes import cores, keep_freed_memory, worker_pool
+from ravla.core.progress import track
+from ravla.models.checkpoint import BUNDLED, WEIGHTS
 from ravla.training.run import train
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ravla.buffer.store import Store
+from ravla.core.processes import cores
 from ravla.data import ReadOptions, open_dataset, write_lerobot
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import Setup, run_trials
-from ravla.processes import cores
 from ravla.sim import demonstrations, make_simulator
 
 RUNS, RESULTS = Path("runs"), Path(__file__).parent / "results"

@@ -14,8 +14,8 @@ from common import RUNS, buffer_of, save, score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ravla import Episode, RobotSpec
+from ravla.core.processes import worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
-from ravla.processes import worker_pool
 from ravla.sim.metaworld_tasks import TEST
 
 SEEDS, CHECKPOINTS = range(FIRST_SEED, FIRST_SEED + 20), RUNS / "comparisons"

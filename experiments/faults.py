@@ -23,14 +23,14 @@ from libero_success import Row, teach
 from ravla import Policy
 from ravla.buffer.observation import live_frames
 from ravla.buffer.task import Task
+from ravla.core.errors import ObservationError
+from ravla.core.files import write_atomically
+from ravla.core.processes import worker_pool
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import ObservationError
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import FIRST_SEED
-from ravla.files import write_atomically
 from ravla.policy.guard import Guard
-from ravla.processes import worker_pool
 from ravla.sim import demonstrations, make_simulator
 from ravla.sim.metaworld import MetaWorld
 from ravla.sim.metaworld_tasks import VALIDATION

@@ -18,8 +18,8 @@ from PIL import Image
 from training_data import as_video
 
 from ravla import Episode, RobotSpec
-from ravla.errors import SimulatorError
-from ravla.expert.motion import chunk_at
+from ravla.core.errors import SimulatorError
+from ravla.robots.statistics import chunk_at
 from ravla.sim.libero import Take
 
 SPEC = RobotSpec.load("libero")

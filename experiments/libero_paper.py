@@ -16,11 +16,11 @@ from common import RUNS
 from ravla.buffer.store import Store
 from ravla.cli.console import reporting
 from ravla.config import Config, load_config
+from ravla.core.files import write_atomically
+from ravla.core.processes import worker_pool
+from ravla.core.progress import track
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import FIRST_SEED, Setup, run_trials
-from ravla.files import write_atomically
-from ravla.processes import worker_pool
-from ravla.progress import track
 from ravla.sim.libero_replay import find_file, replays
 from ravla.sim.libero_tasks import Task, find_tasks
 from ravla.training.run import train

@@ -19,8 +19,8 @@ from libero_tasks import VALIDATION
 from ravla import Episode
 from ravla.buffer.store import Store
 from ravla.cli.console import reporting
+from ravla.core.processes import worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
-from ravla.processes import worker_pool
 from ravla.sim import replayed, suite_tasks
 
 DEMONSTRATIONS = 3

@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ravla.errors import SimulatorError
+from ravla.core.errors import SimulatorError
 from ravla.sim.libero import Libero
 from ravla.sim.libero_scene import SHIFT
 from ravla.sim.libero_tasks import find_tasks

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from common import buffer_of, save, score
 
+from ravla.core.processes import worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
-from ravla.processes import worker_pool
 from ravla.sim.metaworld_tasks import TEST, VALIDATION
 
 

@@ -11,16 +11,16 @@ from pathlib import Path
 
 from common import RUNS, save
 
-from ravla.checkpoint import WEIGHTS
 from ravla.cli.console import reporting
-from ravla.files import write_atomically
+from ravla.core.files import write_atomically
+from ravla.core.processes import keep_freed_memory
+from ravla.models.checkpoint import WEIGHTS
 from ravla.motion.evaluation import Setup, Trial, run_trials, summary
 from ravla.motion.examples import generate
 from ravla.motion.library import LIBRARY
 from ravla.motion.planner import BUNDLED
 from ravla.motion.settings import load_config
 from ravla.motion.training import train
-from ravla.processes import keep_freed_memory
 
 FOLDER, SCENES, SEEDS = RUNS / "motion", 900, range(1000, 1300)
 VARIANTS = {"network without the collision loss": "loss.collision=0", "network without aim": "network.aim=false"}

@@ -10,9 +10,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PI0Config, PI0ForConditionalGeneration, PreTrainedTokenizerFast
 from transformers.initialization import no_init_weights
 
-from ravla.backbones.light import Dinov2
 from ravla.buffer.store import Store
-from ravla.expert.motion import Motion
+from ravla.models.backbones.light import Dinov2
+from ravla.robots.statistics import Motion
 from ravla.sim.metaworld_tasks import TRAIN
 
 WORDS = ["<pad>", "<eos>", "<bos>", "<unk>", *sorted({word for text in TRAIN.values() for word in text.split()})]

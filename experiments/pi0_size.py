@@ -16,10 +16,10 @@ from speed_tools import race, seconds
 
 from ravla import Episode, Policy
 from ravla.buffer.store import Store
-from ravla.checkpoint import WEIGHTS
 from ravla.config import load_config, merge
-from ravla.expert.motion import Motion
-from ravla.processes import keep_freed_memory
+from ravla.core.processes import keep_freed_memory
+from ravla.models.checkpoint import WEIGHTS
+from ravla.robots.statistics import Motion
 from ravla.sim import make_simulator
 from ravla.training.run import train
 

@@ -9,10 +9,10 @@ from bundled import PLAIN
 from common import RUNS, buffer_of, save, score
 
 from ravla.buffer.store import Store
-from ravla.checkpoint import WEIGHTS
+from ravla.core.processes import worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
-from ravla.expert.motion import Motion
-from ravla.processes import worker_pool
+from ravla.models.checkpoint import WEIGHTS
+from ravla.robots.statistics import Motion
 from ravla.sim.metaworld_tasks import VALIDATION
 
 BUFFER, BASE, MODEL = PLAIN.buffer, RUNS / "pi0-base", RUNS / "pi0-small"

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from common import RUNS, save
 
+from ravla.core.processes import keep_freed_memory
 from ravla.evaluation.scores import tally
 from ravla.planner import Planner
 from ravla.planner.benchmark import f1, resumed, successes
 from ravla.planner.config import load_config
 from ravla.planner.training import train
 from ravla.planner.trials import Trials
-from ravla.processes import keep_freed_memory
 from ravla.sim.blocks import BlockWorld
 from ravla.sim.blocks_questions import NO, YES
 

@@ -8,10 +8,10 @@ import torch
 from common import buffer_of, save
 
 from ravla import Policy
-from ravla.buffer.buffer import Task
+from ravla.buffer.task import Task
 from ravla.evaluation.scores import tally
-from ravla.retrieval.alignment import align, behaviour
 from ravla.sim.metaworld_tasks import VALIDATION
+from ravla.training.dtw import align, behaviour
 
 FRESH = 300  # the seed of the episodes that are queried
 

@@ -24,18 +24,18 @@ import numpy as np
 import speed_tools
 
 from ravla import Policy
-from ravla.buffer.buffer import RECHECK_S
 from ravla.buffer.store import Store
-from ravla.checkpoint import BUNDLED, WEIGHTS
+from ravla.core.processes import cores, keep_freed_memory, quiet_libraries, worker_pool
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import FIRST_SEED
-from ravla.processes import cores, keep_freed_memory, quiet_libraries, worker_pool
+from ravla.models.checkpoint import BUNDLED, WEIGHTS
+from ravla.policy.buffer import RECHECK_S
+from ravla.robots.spec import RobotSpec
 from ravla.serving import Executor, HaltError, LocalPolicy, Recorder, RemotePolicy, Server
 from ravla.serving.control import Clock
 from ravla.serving.reply import Actor, Images
 from ravla.sim import Simulator, make_simulator
-from ravla.spec import RobotSpec
 
 TASKS = ["shelf-place-v3", "sweep-into-v3", "lever-pull-v3", "door-close-v3", "drawer-open-v3"]
 SPEC = RobotSpec.load("metaworld")

@@ -12,7 +12,7 @@ from common import RUNS, save
 
 from ravla.buffer.caches import Encoder
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
+from ravla.models.checkpoint import Checkpoint
 from ravla.training.objectives import ComparerObjective
 from ravla.training.robots import Robot, read_items
 

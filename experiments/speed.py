@@ -33,19 +33,21 @@ from speed_tools import (
 )
 from torch.utils.flop_counter import FlopCounterMode
 
-from ravla import Buffer, Policy, compiled
-from ravla.backbones import load_backbone, smolvlm
-from ravla.backbones.light import ResNet
-from ravla.buffer import indexing
+from ravla import Buffer, Policy
+from ravla.backbones import Shape
 from ravla.buffer.caches import Caches, Encoder
-from ravla.buffer.settings import Settings
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.config import load_config
+from ravla.core.devices import fast_dtype, fast_math
+from ravla.core.processes import cores, worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
-from ravla.features import Shape, fast_dtype, fast_math
-from ravla.model import Model
-from ravla.processes import cores, worker_pool
+from ravla.models import compiled
+from ravla.models.backbones import load_backbone, smolvlm
+from ravla.models.backbones.light import ResNet
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.model import Model
+from ravla.policy import indexing
+from ravla.policy.settings import Settings
 from ravla.serving import RemotePolicy
 from ravla.sim.metaworld_tasks import VALIDATION
 
@@ -207,7 +209,7 @@ def floor() -> dict[str, Any]:
 
     seen, words = observations(live := episodes()[-1]), live.instruction
     with (
-        patch("ravla.backbones.base.fast_dtype", lambda device: torch.float32),  # packed operations are not counted
+        patch("ravla.backbones.fast_dtype", lambda device: torch.float32),  # packed operations are not counted
         patch.dict(compiled.RECORDERS, cpu=compiled.eager),
     ):
         plain = {"resnet": ResNet(load_config().backbone, CPU)}
@@ -228,7 +230,7 @@ def floor() -> dict[str, Any]:
 
 def agreement() -> dict[str, Any]:
     """The tuned backbone's features beside those of transformers' own ResNet in float32, on recorded frames."""
-    from ravla.backbones.base import quantise
+    from ravla.backbones import quantise
 
     backbone = load_backbone(load_config().backbone, CPU)
     frames = np.stack(list(Store(buffer_of(3)).episodes[0].frames()))

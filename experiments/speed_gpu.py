@@ -16,13 +16,13 @@ from speed_tools import RESULTS, acting, buffer_of, episodes, observations, race
 from transformers import Qwen3Config, Qwen3Model, SiglipVisionConfig, SiglipVisionModel
 
 from ravla import Buffer, Policy
-from ravla.backbones import Backbone
+from ravla.backbones import Backbone, Shape
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
-from ravla.compiled import Compiled
 from ravla.config import BackboneConfig, Config, ExpertConfig, PolicyConfig
-from ravla.features import Shape, choose_device
-from ravla.model import Model
+from ravla.core.devices import choose_device
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.compiled import Compiled
+from ravla.models.model import Model
 
 DEVICE = choose_device(None)
 ON_GPU = DEVICE.type == "cuda"

@@ -18,11 +18,11 @@ from lerobot.policies.smolvla.modeling_smolvla import SmolVLAConfig, SmolVLAPoli
 from speed_tools import acting, buffer_of, episodes, observations, race, recording, run_parts
 
 from ravla import Policy
-from ravla.backbones.light import ResNet
-from ravla.buffer.indexing import index
-from ravla.buffer.settings import Settings
 from ravla.buffer.store import Store
-from ravla.features import fast_dtype
+from ravla.core.devices import fast_dtype
+from ravla.models.backbones.light import ResNet
+from ravla.policy.indexing import index
+from ravla.policy.settings import Settings
 
 STRIDE, BATCH = 4, 8
 

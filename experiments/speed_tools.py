@@ -19,9 +19,9 @@ import torch
 
 from ravla import Episode, Policy
 from ravla.buffer.store import Store
+from ravla.core.devices import fast_dtype
+from ravla.core.processes import cores, keep_freed_memory, quiet_libraries
 from ravla.data import ReadOptions, open_dataset, write_lerobot
-from ravla.features import fast_dtype
-from ravla.processes import cores, keep_freed_memory, quiet_libraries
 from ravla.sim import demonstrations, make_simulator
 
 WORK, RESULTS = Path("runs/speed").absolute(), Path(__file__).parent / "results/speed.json"

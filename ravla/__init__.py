@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import Any
 
-from ravla.episode import Episode
-from ravla.errors import RavlaError
-from ravla.spec import RobotSpec
+from ravla.core.errors import RavlaError
+from ravla.robots.episode import Episode
+from ravla.robots.spec import RobotSpec
 
-_LAZY = {"Buffer": "ravla.buffer.buffer", "Policy": "ravla.policy"}
+_LAZY = {"Buffer": "ravla.policy.buffer", "Policy": "ravla.policy.policy"}
 __all__ = ["Buffer", "Episode", "Policy", "RavlaError", "RobotSpec"]
 
 

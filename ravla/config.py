@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ravla.errors import ConfigError
-from ravla.files import read_settings, suggest
+from ravla.core.errors import ConfigError
+from ravla.core.files import read_settings, suggest
 
 METHODS = ("ravla", "vanilla", "replay", "track", "primed", "paper", "raea", "ricl")
 # How an expert is given demonstrations in training, and the methods that it then allows, best first.

@@ -7,16 +7,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ravla.core.errors import ConfigError
+from ravla.core.files import write_atomically
+from ravla.core.processes import worker_pool
+from ravla.core.progress import track
 from ravla.data import write_lerobot
-from ravla.errors import ConfigError
 from ravla.evaluation.film import Film
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import FIRST_SEED, Setup, default_workers, run_trials
-from ravla.files import write_atomically
-from ravla.policy import Policy
-from ravla.processes import worker_pool
-from ravla.progress import track
+from ravla.policy.policy import Policy
 from ravla.sim import demonstrations, make_simulator
 
 DEMONSTRATIONS = 3

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ravla import RavlaError
-from ravla.processes import worker_pool
+from ravla.core.processes import worker_pool
 
 
 @pytest.mark.parametrize("env", ["metaworld/drawer-open-v3", "examples.planar_arm:make"])

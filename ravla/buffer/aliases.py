@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ravla.buffer.instructions import check_wording, normalised
 from ravla.buffer.shelf import Shelf
-from ravla.errors import InstructionError, StoreError
+from ravla.core.errors import InstructionError, StoreError
 
 FOLDER = "aliases"
 

@@ -15,16 +15,16 @@ from itertools import islice
 import numpy as np
 import torch
 
-from ravla.backbones import Backbone, load_backbone
+from ravla.backbones import Backbone, Features, Shape, join
 from ravla.buffer.records import intact, record_type, seal
 from ravla.buffer.store import CACHES, Store
 from ravla.buffer.stored import StoredEpisode
 from ravla.config import BackboneConfig
-from ravla.errors import StoreError
-from ravla.features import Features, Shape, join
-from ravla.model import Model
-from ravla.networks import Networks
-from ravla.threads import one_thread
+from ravla.core.errors import StoreError
+from ravla.core.threads import one_thread
+from ravla.models.backbones import load_backbone
+from ravla.models.model import Model
+from ravla.models.networks import Networks
 
 SPAN = 32  # segments whose features are in memory at once
 RESIDENT_BYTES = 32 << 20  # of the features last used, on a CPU; the system caches the rest

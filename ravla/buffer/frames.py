@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image, ImageOps
 
-from ravla.spec import RobotSpec
+from ravla.robots.spec import RobotSpec
 
 JPEG_QUALITY = 92
 BLANK_RANGE = 4  # a frame whose pixels differ by no more than this shows nothing

@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from ravla.episode import MAX_INSTRUCTION
-from ravla.errors import InstructionError
+from ravla.core.errors import InstructionError
+from ravla.robots.episode import MAX_INSTRUCTION
 
 LISTED = 12
 # A power, an index or a fraction is no plain digit: 10² is not 102.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ravla.buffer.frames import square
-from ravla.episode import check_frame
-from ravla.errors import ObservationError
-from ravla.spec import RobotSpec
+from ravla.core.errors import ObservationError
+from ravla.robots.episode import check_frame
+from ravla.robots.spec import RobotSpec
 
 
 def live_frames(images: Mapping[str, np.ndarray], spec: RobotSpec) -> np.ndarray:

@@ -11,7 +11,7 @@ import google_crc32c
 import numpy as np
 
 from ravla.buffer.shelf import Shelf
-from ravla.errors import StoreError
+from ravla.core.errors import StoreError
 
 WORD = 8  # bytes
 

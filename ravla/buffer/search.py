@@ -21,7 +21,7 @@ from ravla.buffer.instructions import normalised
 from ravla.buffer.records import read_summary, write_summary
 from ravla.buffer.store import CACHES, INDEX
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
-from ravla.progress import track
+from ravla.core.progress import track
 
 APPROXIMATE_ABOVE = 50_000  # keys
 AXES = 128  # a key is coded in this many bytes, one for each principal axis

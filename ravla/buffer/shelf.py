@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ravla.errors import StoreError
-from ravla.files import PARTIAL, write_atomically
+from ravla.core.errors import StoreError
+from ravla.core.files import PARTIAL, write_atomically
 
 ABANDONED_AFTER_S = 600
 

@@ -19,10 +19,10 @@ from ravla.buffer.instructions import check_wording, listed, normalised, same_wo
 from ravla.buffer.records import read_summary, write_summary
 from ravla.buffer.shelf import Folder, Memory, Shelf
 from ravla.buffer.stored import EpisodeRemovedError, Packed, StoredEpisode, episode_file
-from ravla.episode import Episode
-from ravla.errors import ConfigError, DataError, EmptyBufferError, InstructionError, StoreError
+from ravla.core.errors import ConfigError, DataError, EmptyBufferError, InstructionError, StoreError
+from ravla.robots.episode import Episode
 from ravla.robots.inference import infer_spec, reconsidered, require_fit
-from ravla.spec import RobotSpec
+from ravla.robots.spec import RobotSpec
 
 FORMAT_VERSION = 2
 HEADER = "buffer.json"

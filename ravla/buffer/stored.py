@@ -17,9 +17,9 @@ import numpy as np
 
 from ravla.buffer.frames import compress, decompress, is_blank, square
 from ravla.buffer.shelf import Shelf
-from ravla.episode import Episode, check_frame
-from ravla.errors import DataError, RavlaError, StoreError
-from ravla.spec import RobotSpec
+from ravla.core.errors import DataError, RavlaError, StoreError
+from ravla.robots.episode import Episode, check_frame
+from ravla.robots.spec import RobotSpec
 
 IN_MEMORY = 8 << 20  # bytes
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -9,13 +10,22 @@ import numpy as np
 from ravla.buffer import search
 from ravla.buffer.caches import Caches
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
-from ravla.expert.motion import Motion
-from ravla.progress import track
+from ravla.core.progress import track
 from ravla.robots.grasps import Grasps
 from ravla.robots.limits import Limits
 from ravla.robots.stalls import Stalls
+from ravla.robots.statistics import Motion
 
 SAMPLE = 64  # episodes that stand for a task too large to read
+
+
+@dataclass(frozen=True)
+class Source:
+    """A retrieved segment."""
+
+    episode: str  # its episode's id
+    frame: int  # the step at which it starts
+    similarity: float  # the cosine between its key and the observation's
 
 
 class Task:

@@ -6,8 +6,8 @@ import typer
 
 from ravla.cli import buffers, evaluate, motion, plan, serve, simulate, train
 from ravla.cli.console import reporting, stderr
-from ravla.errors import RavlaError
-from ravla.processes import keep_freed_memory, quiet_libraries
+from ravla.core.errors import RavlaError
+from ravla.core.processes import keep_freed_memory, quiet_libraries
 
 app = typer.Typer(
     help="Teach a robot a new task with three demonstrations, in seconds, with no retraining.",

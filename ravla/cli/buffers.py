@@ -8,10 +8,10 @@ from typer import Argument, Context, Option
 
 from ravla.cli.console import print_json, print_table, stdout
 from ravla.cli.options import Device, Json, split_settings, words
-from ravla.errors import ConfigError, DataError, StoreError
+from ravla.core.errors import ConfigError, DataError, StoreError
 
 if TYPE_CHECKING:
-    from ravla.buffer.settings import Settings
+    from ravla.policy.settings import Settings
 
 LISTED_EPISODES = 100
 Models = Annotated[
@@ -27,7 +27,7 @@ SOURCES = "Data sets; with none, build the buffer's caches. Then any data.*, rob
 
 def _read(arguments: list[str] | None, context: Context) -> tuple[list[str], "Settings"]:
     """The paths among `arguments`; and the settings among them, with the flags that `index` and `inspect` share."""
-    from ravla.buffer.settings import Settings
+    from ravla.policy.settings import Settings
 
     paths, overrides = split_settings(arguments)
     flags = ("checkpoint", "device", "robot", "episodes", "instruction", "fps", "per_task")
@@ -54,7 +54,7 @@ def index(
 
     sources, settings = _read(arguments, context)
     store = Store(output, create=bool(sources))
-    from ravla.buffer.indexing import index
+    from ravla.policy.indexing import index
 
     new = not store.exists
     if (done := index(sources, store, settings, replace=replace, clear=clear)) is None:

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from ravla.progress import Status, shown
+from ravla.core.progress import Status, shown
 
 LINE_EVERY_S = 15  # between lines of progress, where there is no terminal to draw a bar on
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

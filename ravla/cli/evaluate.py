@@ -8,10 +8,10 @@ from typer import Option
 
 from ravla.cli import options
 from ravla.cli.console import print_json, print_successes, print_table, stdout
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from ravla.policy import Policy
+    from ravla.policy.policy import Policy
 
 USAGE = (
     "metaworld/TASK, libero_SUITE[/NUMBER] or module:function; with none, score recorded episodes. "
@@ -38,9 +38,9 @@ def evaluate(
         raise ConfigError(f"Got the environments {envs}; expected one.")
     if videos and not (envs and output):
         raise ConfigError("--videos needs an ENV to film and a folder to write to; give both, the folder with -o.")
+    from ravla.core.processes import worker_pool
     from ravla.evaluation.scores import tally
     from ravla.evaluation.trials import Setup, default_workers, run_suite
-    from ravla.processes import worker_pool
 
     setup = Setup(envs[0] if envs else "", buffer, checkpoint, method, tuple(settings), device)
     policy = setup.policy()

@@ -10,9 +10,9 @@ from typer import Option
 
 from ravla.cli import options
 from ravla.cli.console import print_json, print_table, print_trained, stdout
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
+from ravla.core.progress import track
 from ravla.motion import require_extra
-from ravla.progress import track
 
 app = typer.Typer(help="Move a Franka arm around obstacles.", no_args_is_help=True, rich_markup_mode=None)
 FILMED = 6  # trials

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from ravla.cli import options
 from ravla.cli.console import print_json, print_successes, print_trained, stderr, stdout
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 
 app = typer.Typer(help="Chain taught skills to reach a goal.", no_args_is_help=True, rich_markup_mode=None)
 PlannerFolder = Annotated[str | None, Option("--planner", help="A trained planner; by default the bundled one.")]

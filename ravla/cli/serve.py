@@ -13,7 +13,7 @@ from ravla import serving
 from ravla.buffer.store import Store
 from ravla.cli import options
 from ravla.cli.console import stderr, stdout
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 from ravla.serving.access import KEY_VARIABLE, Limits, check_exposure
 from ravla.serving.control import MAX_SECONDS, SPEED
 from ravla.serving.executor import MIN_CONFIDENCE
@@ -25,7 +25,7 @@ from ravla.serving.reply import SILENCE_S
 from ravla.serving.signals import StopSignals
 
 if TYPE_CHECKING:
-    from ravla.policy import Policy
+    from ravla.policy.policy import Policy
 
 ApiKey = Annotated[str | None, Option(envvar=KEY_VARIABLE, help=f"The server's key; safer in {KEY_VARIABLE}.")]
 STDIN = 0
@@ -110,7 +110,7 @@ def run(
 
 def _load(buffer: str, checkpoint: str | None, method: str | None, device: str | None, settings: list[str]) -> "Policy":
     Store(buffer, create=False)  # a mistyped path must not pass for a new buffer
-    from ravla.policy import Policy
+    from ravla.policy.policy import Policy
 
     return Policy.load(checkpoint, buffer, device=device, method=method, overrides=settings)
 

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from ravla.cli.console import print_json, print_successes, stdout
 from ravla.cli.options import Device, Json, Workers
-from ravla.errors import ConfigError
-from ravla.progress import track
+from ravla.core.errors import ConfigError
+from ravla.core.progress import track
 
 
 def demo(

@@ -8,7 +8,7 @@ from typer import Option
 from ravla.cli.console import print_trained
 from ravla.cli.options import Device, split_settings, with_device, words
 from ravla.config import load_config
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 
 
 def train(

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ravla.core.errors import ConfigError
+from ravla.core.files import suggest
 from ravla.data.options import ReadOptions
 from ravla.data.source import Entry, Source, is_other_stream, spans
-from ravla.errors import ConfigError
-from ravla.files import suggest
-from ravla.spec import FPS_TOLERANCE
+from ravla.robots.spec import FPS_TOLERANCE
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from contextlib import suppress
 
 import numpy as np
 
+from ravla.core.errors import ConfigError, DataError, RavlaError
+from ravla.core.progress import track
 from ravla.data.choices import Column, choose_cameras, choose_columns, choose_entries, choose_rate
 from ravla.data.frames import view
 from ravla.data.labels import Label, plain, settle
 from ravla.data.names import name_dimensions
 from ravla.data.options import ReadOptions
 from ravla.data.source import LEAVE_OUT, CutShortError, Entry, Source, reading, spans
-from ravla.episode import MAX_STEPS, Episode
-from ravla.errors import ConfigError, DataError, RavlaError
-from ravla.progress import track
-from ravla.spec import MAX_CAMERAS
+from ravla.robots.episode import MAX_STEPS, Episode
+from ravla.robots.spec import MAX_CAMERAS
 
 RATE_DRIFT = 0.05  # timestamps that stray from the rate by more than this share are reported
 WRONG_RATE = 0.15  # and by more than this, refused

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
+from ravla.core.errors import ConfigError, DataError
 from ravla.data.dataset import Dataset
 from ravla.data.hdf5 import SUFFIXES, open_hdf5
 from ravla.data.hub import Snapshot, find_on_hub
@@ -13,7 +14,6 @@ from ravla.data.replay_buffer import ReplayBuffer
 from ravla.data.rlds import Rlds
 from ravla.data.source import Source, by_number, listing, reading
 from ravla.data.zarr_arrays import ENDS
-from ravla.errors import ConfigError, DataError
 
 _EXPECTED = (
     "expected a LeRobot folder (with meta/info.json) or hub id; a LIBERO, robomimic or ALOHA HDF5 file, or a folder "

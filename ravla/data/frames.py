@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ravla.core.errors import DataError
 from ravla.data.source import LEAVE_OUT, check_chunks, reading
-from ravla.episode import MAX_IMAGE_SIDE, Frames, check_frame
-from ravla.errors import DataError
+from ravla.robots.episode import MAX_IMAGE_SIDE, Frames, check_frame
 
 _BLOCK_BYTES = 64 << 20
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "JPEG2000")

@@ -11,6 +11,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ravla.core.errors import ConfigError, DataError
+from ravla.core.files import suggest
+from ravla.core.progress import track
 from ravla.data.frames import LazyFrames, array_frames, decode_image, holds_images
 from ravla.data.hdf5_arrays import check_filters, check_within, check_written, holds_files, is_cut, open_file
 from ravla.data.labels import Claims
@@ -27,10 +30,7 @@ from ravla.data.source import (
     leaving_out,
     short_names,
 )
-from ravla.episode import Frames
-from ravla.errors import ConfigError, DataError
-from ravla.files import suggest
-from ravla.progress import track
+from ravla.robots.episode import Frames
 
 SUFFIXES = (".hdf5", ".h5", ".hdf")
 LIBERO_FPS = 20.0

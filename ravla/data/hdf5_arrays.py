@@ -13,8 +13,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ravla.core.errors import ConfigError
 from ravla.data.source import CutShortError, is_other_stream, require_content
-from ravla.errors import ConfigError
 
 
 class _Padded(io.FileIO):

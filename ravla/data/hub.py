@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ravla.errors import DataError
+from ravla.core.errors import DataError
 
 _ID = re.compile(r"(?P<scheme>hf:/+(datasets/)?)?(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ravla.core.errors import DataError
 from ravla.data.frames import Cursor, LazyFrames, decode_image
 from ravla.data.hub import Snapshot
 from ravla.data.labels import Claims, wording
@@ -20,9 +21,8 @@ from ravla.data.names import flatten, from_modality, only_count
 from ravla.data.options import has_words
 from ravla.data.source import CutShortError, Entry, Source, leaving_out, listing, read_json, reading, short_names, spans
 from ravla.data.video import Stretch, declared_frames
-from ravla.episode import Frames
-from ravla.errors import DataError
-from ravla.spec import MAX_DIMENSIONS
+from ravla.robots.episode import Frames
+from ravla.robots.spec import MAX_DIMENSIONS
 
 _DATA_FILES = "data/*/*.parquet"
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ravla.core.errors import DataError
 from ravla.data.options import is_rate
 from ravla.data.parquet import open_parquet
 from ravla.data.source import by_number, leaving_out, listing, read_json, read_text, reading, spans
-from ravla.errors import DataError
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 Record = dict[str, Any]

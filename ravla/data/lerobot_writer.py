@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ravla.core.errors import DataError, StoreError
+from ravla.core.files import PARTIAL
 from ravla.data.video import VideoWriter, writing
-from ravla.episode import Episode, check_frame
-from ravla.errors import DataError, StoreError
-from ravla.files import PARTIAL
-from ravla.spec import RobotSpec
+from ravla.robots.episode import Episode, check_frame
+from ravla.robots.spec import RobotSpec
 
 _CHUNK_SIZE = 1000
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"

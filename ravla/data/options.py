@@ -7,10 +7,10 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
-from ravla.episode import MAX_INSTRUCTION
-from ravla.errors import ConfigError
-from ravla.files import suggest
-from ravla.spec import MAX_CAMERAS
+from ravla.core.errors import ConfigError
+from ravla.core.files import suggest
+from ravla.robots.episode import MAX_INSTRUCTION
+from ravla.robots.spec import MAX_CAMERAS
 
 _FLAGS = ("instruction", "fps", "episodes", "per_task")
 TASK_ORIGINS = ("rows", "filename", "metadata")  # the nearest to the recorded steps first

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from ravla.core.errors import ConfigError, DataError
+from ravla.core.files import suggest
 from ravla.data.frames import array_frames, holds_images
 from ravla.data.names import from_attributes
 from ravla.data.source import Entry, Source, by_number, check_width, reading
 from ravla.data.video import timed_frames
 from ravla.data.zarr_arrays import ENDS, arrays_below, continues_fill, gaps, open_group, read
-from ravla.episode import MAX_STEPS, Frames
-from ravla.errors import ConfigError, DataError
-from ravla.files import suggest
+from ravla.robots.episode import MAX_STEPS, Frames
 
 MAX_EPISODES = 1_000_000
 _PERIODS = (1e-4, 1.0)  # outside these, timestamps count something other than seconds

@@ -10,17 +10,17 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ravla.core.errors import ConfigError, DataError
+from ravla.core.files import suggest
+from ravla.core.progress import track
 from ravla.data import tfrecord
 from ravla.data.frames import LazyFrames, decode_image
 from ravla.data.hdf5 import LIBERO_FPS
 from ravla.data.labels import Claims
 from ravla.data.source import Entry, Source, leaving_out, read_json, reading, short_names, spans
 from ravla.data.tfrecord import Span
-from ravla.episode import Frames
-from ravla.errors import ConfigError, DataError
-from ravla.files import suggest
-from ravla.progress import track
-from ravla.spec import MAX_DIMENSIONS
+from ravla.robots.episode import Frames
+from ravla.robots.spec import MAX_DIMENSIONS
 
 _INSTRUCTIONS = {
     "rows": (

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from ravla.core.errors import DataError, RavlaError
 from ravla.data.labels import Claims
-from ravla.episode import Frames
-from ravla.errors import DataError, RavlaError
-from ravla.spec import MAX_DIMENSIONS
+from ravla.robots.episode import Frames
+from ravla.robots.spec import MAX_DIMENSIONS
 
 MAX_METADATA_BYTES = 256 << 20
 MAX_CHUNK_BYTES = 1 << 30

@@ -13,12 +13,12 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from ravla.core.errors import ConfigError, DataError, StoreError
+from ravla.core.files import PARTIAL
 from ravla.data.frames import Cursor, LazyFrames, check_size
 from ravla.data.options import is_rate
 from ravla.data.source import CutShortError, require_content
-from ravla.episode import Frames, check_frame
-from ravla.errors import ConfigError, DataError, StoreError
-from ravla.files import PARTIAL
+from ravla.robots.episode import Frames, check_frame
 
 _SEEK_COST = 12  # in decoded frames
 _BT601 = 6  # FFmpeg's code for the colour matrix that its RGB conversion uses

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ravla.buffer.buffer import Buffer
 from ravla.buffer.observation import live_frames
 from ravla.data import VideoWriter
-from ravla.policy import Output
+from ravla.policy.buffer import Buffer
+from ravla.policy.session import Output
 from ravla.sim import Observation
 
 BAR = 20  # pixels of text above each row

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ravla.buffer.buffer import Task
 from ravla.buffer.instructions import normalised
 from ravla.buffer.stored import StoredEpisode
+from ravla.buffer.task import Task
 from ravla.config import CONTEXTS
-from ravla.errors import DataError
-from ravla.expert.motion import Motion
+from ravla.core.errors import DataError
+from ravla.core.progress import track
 from ravla.inspection.plots import action_charts, write_page
-from ravla.policy import Policy, Session
-from ravla.progress import track
+from ravla.policy.policy import Policy
+from ravla.policy.session import Session
+from ravla.robots.statistics import Motion
 
 BASELINES = ("replay", "track")
 HOLD = "hold still"

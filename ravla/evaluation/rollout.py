@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import cycle
 
-from ravla.errors import ObservationError, RobotError
-from ravla.policy import Output, Policy
+from ravla.core.errors import ObservationError, RobotError
+from ravla.policy.policy import Policy
+from ravla.policy.session import Output
+from ravla.robots.spec import UNNAMED, RobotSpec
 from ravla.sim import Observation, Simulator
-from ravla.spec import UNNAMED, RobotSpec
 
 log = logging.getLogger(__name__)
 

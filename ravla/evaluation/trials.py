@@ -9,14 +9,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from ravla.buffer.store import Store
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
+from ravla.core.files import write_atomically
+from ravla.core.processes import cores
+from ravla.core.progress import track
 from ravla.evaluation.film import Film
 from ravla.evaluation.fingerprints import digest, own_environment, software
 from ravla.evaluation.rollout import Trial, run_trial
-from ravla.files import write_atomically
-from ravla.policy import Policy
-from ravla.processes import cores
-from ravla.progress import track
+from ravla.policy.policy import Policy
 from ravla.sim import Simulator, make_simulator, suite_tasks
 
 FIRST_SEED = 1000

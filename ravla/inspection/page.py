@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ravla.buffer.settings import Settings
 from ravla.buffer.store import Store
-from ravla.errors import ConfigError, RavlaError
+from ravla.core.errors import ConfigError, RavlaError
 from ravla.inspection.plots import Chart, action_charts, thumbnail, write_page
 from ravla.inspection.problems import Digest
 from ravla.inspection.report import Report, Stills, inspect, overview
+from ravla.policy.settings import Settings
 
 MOST_EPISODES = 40
 

@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from ravla.files import write_atomically
+from ravla.core.files import write_atomically
 
 WIDTH, HEIGHT = 240, 64  # of a chart, in pixels
 THUMBNAIL = 112

@@ -15,13 +15,13 @@ from ravla.buffer.records import file_intact
 from ravla.buffer.shelf import show_bytes
 from ravla.buffer.store import CACHES, HEADER, Store
 from ravla.buffer.stored import DamagedEpisodeError, EpisodeRemovedError, StoredEpisode
+from ravla.core.errors import ConfigError, DataError
+from ravla.core.progress import track
 from ravla.data import Dataset, ReadOptions, open_dataset
-from ravla.episode import Episode
-from ravla.errors import ConfigError, DataError
 from ravla.inspection.problems import Digest, find_problems
-from ravla.pi0.release import Release, is_release
-from ravla.progress import track
-from ravla.spec import RobotSpec
+from ravla.models.pi0.release import Release, is_release
+from ravla.robots.episode import Episode
+from ravla.robots.spec import RobotSpec
 
 SAMPLED_FRAMES = 6
 LISTED = 60
@@ -149,7 +149,7 @@ def _damaged_caches(store: Store, episode: StoredEpisode, caches: Sequence[str])
 
 
 def _checkpoint(folder: Path) -> Report:
-    from ravla.checkpoint import WEIGHTS, Checkpoint  # loads torch
+    from ravla.models.checkpoint import WEIGHTS, Checkpoint  # loads torch
 
     if is_release(folder):
         return Report("checkpoint", str(folder), Release.find(folder).facts())

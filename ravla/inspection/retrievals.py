@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from ravla.buffer.buffer import Buffer, Task
-from ravla.buffer.indexing import plan
-from ravla.buffer.settings import Settings
 from ravla.buffer.store import Store
 from ravla.buffer.stored import StoredEpisode
+from ravla.buffer.task import Task
+from ravla.core.progress import track
 from ravla.data import Dataset
 from ravla.inspection.plots import thumbnail
 from ravla.inspection.problems import Digest
-from ravla.progress import track
+from ravla.policy.buffer import Buffer
+from ravla.policy.indexing import plan
+from ravla.policy.settings import Settings
 
 TASKS = 4
 DEMONSTRATIONS = 4  # of each task, the first of which asks

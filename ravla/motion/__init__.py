@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING, Any
 
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 from ravla.motion.errors import NoPathError
 
 if TYPE_CHECKING:

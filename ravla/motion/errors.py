@@ -1,6 +1,6 @@
 """The errors of this part."""
 
-from ravla.errors import RavlaError
+from ravla.core.errors import RavlaError
 
 
 class NoPathError(RavlaError):

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ravla.errors import ConfigError
+from ravla.core.devices import choose_device
+from ravla.core.errors import ConfigError
+from ravla.core.files import suggest
+from ravla.core.processes import worker_pool
+from ravla.core.progress import track
 from ravla.evaluation.scores import tally
-from ravla.features import choose_device
-from ravla.files import suggest
 from ravla.motion.errors import NoPathError
 from ravla.motion.experts import EXPERTS
 from ravla.motion.obstacles import without_arm
@@ -21,8 +23,6 @@ from ravla.motion.problems import Problem, Stage, on_target, past_limits, unseen
 from ravla.motion.scenes import KINDS
 from ravla.motion.starts import rollout
 from ravla.motion.world import SimulatedArm
-from ravla.processes import worker_pool
-from ravla.progress import track
 
 METHODS = ("ravla", "one-look", "network", "straight", "refined", *EXPERTS)
 

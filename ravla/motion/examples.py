@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ravla.errors import DataError
-from ravla.files import claim
+from ravla.core.errors import DataError
+from ravla.core.files import claim
+from ravla.core.processes import worker_pool
+from ravla.core.progress import track
+from ravla.core.tensors import read_tensors, write_tensors
 from ravla.motion.experts import EXPERTS
 from ravla.motion.franka import HOME
 from ravla.motion.obstacles import without_arm
 from ravla.motion.paths import WAYPOINTS
 from ravla.motion.problems import TRAINING, Stage
 from ravla.motion.scenes import KINDS, new_scene
-from ravla.processes import worker_pool
-from ravla.progress import track
-from ravla.tensors import read_tensors, write_tensors
 
 PATHS = 8  # in a scene, at most
 POINTS = 4096  # of its cloud that are kept

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 
-from ravla.errors import SimulatorError
+from ravla.core.errors import SimulatorError
 from ravla.sim.rendering import choose_backend
 
 with suppress(SimulatorError):  # only videos need to draw, but MuJoCo chooses how when it is imported

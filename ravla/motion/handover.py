@@ -5,10 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from ravla.errors import ConfigError, ObservationError, RobotError
+from ravla.core.errors import ConfigError, ObservationError, RobotError
 from ravla.motion.inputs import checked_target
 from ravla.motion.planner import Planner, Robot
-from ravla.policy import Output, Policy
+from ravla.policy.policy import Policy
+from ravla.policy.session import Output
 
 
 class SkilledRobot(Robot, Protocol):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ravla.errors import ObservationError
+from ravla.core.errors import ObservationError
 from ravla.motion.franka import arm
 
 MOST_POINTS = 5_000_000

@@ -10,11 +10,11 @@ import torch
 from scipy.spatial.distance import cdist
 
 from ravla.buffer.search import ExactIndex
-from ravla.errors import CheckpointError
+from ravla.core.errors import CheckpointError
+from ravla.core.tensors import read_tensors, write_tensors
 from ravla.motion.franka import arm
 from ravla.motion.kinematics import hand_pose
 from ravla.motion.paths import spaced
-from ravla.tensors import read_tensors, write_tensors
 
 LIBRARY = "library.safetensors"
 KEPT = 16  # waypoints of a path, each joint in one byte: a retrieved path is refined anyway

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ravla.checkpoint import WEIGHTS
-from ravla.errors import CheckpointError, ConfigError
+from ravla.core.errors import CheckpointError, ConfigError
+from ravla.core.tensors import read_tensors, write_tensors
+from ravla.models.checkpoint import WEIGHTS
 from ravla.motion.franka import HAND, arm, moved
 from ravla.motion.kernels import farthest_points
 from ravla.motion.kinematics import as_pose, capped, hand_pose, places, pose_error, towards
 from ravla.motion.settings import MotionConfig, config_of
-from ravla.tensors import read_tensors, write_tensors
 
 ROBOT, OBSTACLE, TARGET = range(3)  # the labels
 STEP = 0.15  # radians: how far along its path an expert is one step later

@@ -6,9 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from ravla.checkpoint import WEIGHTS
-from ravla.errors import CheckpointError, ConfigError
-from ravla.files import suggest
+from ravla.core.errors import CheckpointError, ConfigError
+from ravla.core.files import suggest
+from ravla.core.threads import one_thread
+from ravla.models.checkpoint import WEIGHTS
 from ravla.motion import starts
 from ravla.motion.errors import NoPathError
 from ravla.motion.inputs import checked_camera, checked_cloud, checked_joints, checked_target
@@ -19,7 +20,6 @@ from ravla.motion.obstacles import CLEARANCE, WORKSPACE, Obstacles, without_arm
 from ravla.motion.paths import split
 from ravla.motion.refinement import clear_paths, reach
 from ravla.motion.sight import Sight
-from ravla.threads import one_thread
 
 BUNDLED = Path(__file__).parent / "bundled"
 SOURCES = ("library", "line", "network")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ravla.config import Trainable, merge, number, parse_overrides, with_trainer
-from ravla.errors import ConfigError
-from ravla.files import read_settings
+from ravla.core.errors import ConfigError
+from ravla.core.files import read_settings
 
 
 @dataclass

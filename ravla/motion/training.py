@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ravla.checkpoint import WEIGHTS
 from ravla.config import without_device
+from ravla.models.checkpoint import WEIGHTS
 from ravla.motion.examples import Examples
 from ravla.motion.library import Library
 from ravla.motion.losses import Objective, Sampler

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
+from ravla.core.files import claim, write_atomically
+from ravla.core.progress import track
 from ravla.evaluation.fingerprints import software
 from ravla.evaluation.scores import tally
-from ravla.files import claim, write_atomically
 from ravla.planner.config import PRIVILEGED
 from ravla.planner.planner import Planner
 from ravla.planner.trials import Result, Trials
-from ravla.progress import track
 from ravla.sim.blocks import BlockWorld
 from ravla.sim.blocks_questions import YES
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ravla.config import BackboneConfig, Trainable, choice, merge, number, parse_overrides, with_trainer
-from ravla.errors import ConfigError
-from ravla.files import read_settings
+from ravla.core.errors import ConfigError
+from ravla.core.files import read_settings
 
 PRIVILEGED = ("objects", "state")  # these read masks or states, which only a simulator has
 PARTS = ("encoder", "decoder")  # that can be frozen; the projector always trains

@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
-from ravla.backbones.base import Pretrained
+from ravla.models.backbones.pretrained import Pretrained
 from ravla.planner.config import DecoderConfig
 
 SMOLLM = Pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")

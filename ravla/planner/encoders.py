@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ravla.errors import ObservationError
-from ravla.features import CODE_SCALE
+from ravla.backbones import CODE_SCALE
+from ravla.core.errors import ObservationError
 from ravla.planner.config import PRIVILEGED, EncoderConfig
 from ravla.planner.percept import STATE, Percept
 

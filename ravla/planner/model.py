@@ -9,13 +9,13 @@ from string import ascii_uppercase
 import torch
 from torch import Tensor, nn
 
-from ravla.errors import CheckpointError, ConfigError
+from ravla.core.errors import CheckpointError, ConfigError
+from ravla.core.tensors import read_tensors, write_tensors
 from ravla.planner.config import PlannerConfig, checked
 from ravla.planner.decoder import Decoder, Tree, tokenize
 from ravla.planner.encoders import Encoder
 from ravla.planner.percept import Entity, Percept, Sentence
 from ravla.sim.blocks_rules import COLOURS
-from ravla.tensors import read_tensors, write_tensors
 
 WEIGHTS = "planner.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"

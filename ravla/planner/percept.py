@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from ravla.backbones import Backbone
-from ravla.episode import check_frame
-from ravla.errors import ObservationError
+from ravla.core.errors import ObservationError
+from ravla.robots.episode import check_frame
 
 CAMERAS = ("left", "right")
 STATE = 7  # a thing's position, its colour, and whether it is round

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ravla.backbones import load_backbone
-from ravla.errors import InstructionError
-from ravla.features import choose_device
+from ravla.core.devices import choose_device
+from ravla.core.errors import InstructionError
+from ravla.models.backbones import load_backbone
 from ravla.planner.decoder import tokenize
 from ravla.planner.model import Model
 from ravla.planner.percept import Percept, Sentence, see

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from ravla.backbones import Backbone, load_backbone
+from ravla.backbones import Backbone
+from ravla.core.progress import track
+from ravla.core.tensors import read_tensors, write_tensors
+from ravla.models.backbones import load_backbone
 from ravla.planner.config import PlannerConfig
 from ravla.planner.percept import CAMERAS, Percept, see
-from ravla.progress import track
 from ravla.sim.blocks_rules import Arrangement, Goal, random_problem, random_things
 from ravla.sim.blocks_table import Table, colour_of
-from ravla.tensors import read_tensors, write_tensors
 
 TRAINING, TESTS = 1, 2  # separate streams of random numbers, so that no seed of a test is a training scene's
 SHARD = 250  # scenes in a file

@@ -7,11 +7,12 @@ import numpy as np
 
 from ravla.buffer.observation import live_frames
 from ravla.buffer.task import Task
-from ravla.episode import Episode
-from ravla.errors import SimulatorError
+from ravla.core.errors import SimulatorError
 from ravla.evaluation.rollout import require_robot
 from ravla.planner.focus import Focus
-from ravla.policy import Output, Policy
+from ravla.policy.policy import Policy
+from ravla.policy.session import Output
+from ravla.robots.episode import Episode
 from ravla.sim import Observation, Simulator
 
 Watch = Callable[[Observation, str], None]  # is shown what the robot sees, and the skill that it is doing

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ravla.backbones import load_backbone
-from ravla.checkpoint import Checkpoint
+from ravla.models.backbones import load_backbone
+from ravla.models.checkpoint import Checkpoint
 from ravla.planner.config import PRIVILEGED
 from ravla.planner.loop import Step, pursue
 from ravla.planner.percept import Percept
 from ravla.planner.planner import Planner
 from ravla.planner.scenes import TESTS, Scene, photograph, shuffled
 from ravla.planner.skills import Skills
-from ravla.policy import Policy
+from ravla.policy.policy import Policy
 from ravla.sim.blocks import BlockWorld
 from ravla.sim.blocks_questions import Quiz
 from ravla.sim.blocks_rules import BLOCKS, TALLEST, Arrangement, Goal, random_problem, random_things, skills_for

@@ -1,6 +1,1 @@
-"""From an observation to actions."""
-
-from ravla.policy.policy import Policy
-from ravla.policy.session import Output, Session
-
-__all__ = ["Output", "Policy", "Session"]
+"""From an observation to actions: `session.py` has the step, and `methods.py` the table of methods."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ravla.errors import ObservationError
+from ravla.core.errors import ObservationError
 from ravla.policy.views import Appearance, Camera, Views, thumbnails
-from ravla.spec import RobotSpec
+from ravla.robots.spec import RobotSpec
 
 LASTING_S = 0.35  # a slow camera's repeated frame, or a passing hand, takes less
 NO_CHANGE, PLAIN_CHANGE = 1.0, 2.5  # grey levels, in the cell of a thumbnail that changes most

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ravla.backbones import Features, join
 from ravla.buffer.caches import Caches
 from ravla.buffer.stored import StoredEpisode
 from ravla.config import PolicyConfig
-from ravla.expert.comparer import Comparison
-from ravla.expert.guidance import Match, compare, segment_at
-from ravla.features import Features, join
-from ravla.policy.course import Course
-from ravla.threads import one_thread
+from ravla.core.threads import one_thread
+from ravla.models.comparer import Comparison, compare
+from ravla.policy.playback import Course
+from ravla.robots.aiming import Match, segment_at
 
 FAST_COMPARISONS = 2  # at a look, under `policy.fast`
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ravla.expert.guidance import Match, aimed_chunk, settle, shown_chunk
-from ravla.expert.motion import Motion
-from ravla.policy.course import Course
+from ravla.policy.playback import Course
+from ravla.robots.aiming import Match, aimed_chunk, settle, shown_chunk
+from ravla.robots.statistics import Motion
 
 
 def replayed(course: Course, key: np.ndarray) -> np.ndarray:

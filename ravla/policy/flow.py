@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ravla.backbones import Features
 from ravla.config import PolicyConfig
-from ravla.expert.network import Context
-from ravla.features import Features
-from ravla.networks import Networks
-from ravla.threads import one_thread
+from ravla.core.threads import one_thread
+from ravla.models.context import Context
+from ravla.models.networks import Networks
 
 
 class Look(NamedTuple):

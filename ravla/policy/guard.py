@@ -7,10 +7,10 @@ import numpy as np
 
 from ravla.buffer.observation import live_frames, live_state
 from ravla.buffer.task import Task
-from ravla.errors import ObservationError
-from ravla.expert.motion import Motion, far_outside
+from ravla.core.errors import ObservationError
 from ravla.policy.cameras import CameraGuard
 from ravla.policy.views import Views
+from ravla.robots.statistics import Motion, far_outside
 from ravla.robots.units import FACTORS, likely_cause, unit_ratio
 
 ASTRAY = 0.2  # of the spread, in the mean: a state nearer than this to a demonstrated one is not doubted

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ravla.buffer.buffer import Task
 from ravla.buffer.stored import StoredEpisode
-from ravla.expert.guidance import mismatch
-from ravla.expert.motion import Motion
+from ravla.buffer.task import Task
+from ravla.robots.aiming import mismatch
+from ravla.robots.statistics import Motion
 
 Place = tuple[StoredEpisode, int]  # a demonstration and a step in it
 SHORTLIST = 256  # nearest segments, whose demonstrations are considered

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import torch
 
-from ravla.backbones import load_backbone
-from ravla.buffer.buffer import Buffer
 from ravla.config import CONTEXTS, METHODS, PI0, Config, merge, parse_overrides
+from ravla.core.errors import ConfigError
+from ravla.core.files import suggest
 from ravla.data import ReadOptions, open_dataset
-from ravla.episode import Episode
-from ravla.errors import ConfigError
-from ravla.files import suggest
-from ravla.pi0.conventions import Statistics
-from ravla.policy.pi0 import Pi0
+from ravla.models.backbones import load_backbone
+from ravla.models.pi0.conventions import Statistics
+from ravla.models.pi0.sampler import Pi0
+from ravla.policy.buffer import Buffer
 from ravla.policy.session import Output, Session
+from ravla.robots.episode import Episode
 
 if TYPE_CHECKING:
-    from ravla.backbones.paligemma import Pi0Backbone
+    from ravla.models.pi0.backbones import Pi0Backbone
 
 log = logging.getLogger(__name__)
 

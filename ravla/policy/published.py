@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ravla.backbones import Backbone
+from ravla.backbones import Backbone, Features, join
 from ravla.buffer.caches import Caches
 from ravla.buffer.search import Hit
 from ravla.buffer.stored import StoredEpisode
 from ravla.config import PolicyConfig
-from ravla.expert.guidance import Match, guide, shown_chunk
-from ravla.expert.network import Context
-from ravla.features import Features, Sight, join
-from ravla.model import Model
+from ravla.models.context import Context, guide
+from ravla.models.model import Model
+from ravla.models.tokens import Sight
 from ravla.policy.flow import Look, flowed
+from ravla.robots.aiming import Match, shown_chunk
 
 Segment = tuple[StoredEpisode, int]
 BLEND = 0.2  # RICL's λ, at the value that the paper found best

@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from ravla.buffer.buffer import Source, Task
+from ravla.backbones import Features
 from ravla.buffer.stored import EpisodeRemovedError
-from ravla.errors import ConfigError, InstructionError, RavlaError
-from ravla.expert.guidance import guide, segment_at
-from ravla.features import Features
+from ravla.buffer.task import Source, Task
+from ravla.core.errors import ConfigError, InstructionError, RavlaError
+from ravla.core.threads import meanwhile
+from ravla.models.context import guide
 from ravla.policy.comparing import Comparisons
 from ravla.policy.copying import replayed, tracked
-from ravla.policy.course import Course
 from ravla.policy.flow import Look, flowed
 from ravla.policy.guard import Guard
 from ravla.policy.places import find_places
+from ravla.policy.playback import Course
 from ravla.policy.published import as_published
-from ravla.threads import meanwhile
+from ravla.robots.aiming import segment_at
 
 if TYPE_CHECKING:
     from ravla.policy.policy import Policy

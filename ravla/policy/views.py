@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
-from ravla.expert.motion import Motion
+from ravla.robots.statistics import Motion
 
 SIDE = 16  # of a thumbnail
 EPISODES, FRAMES = 6, 96  # at most, and of each of them

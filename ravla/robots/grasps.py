@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ravla.expert.motion import Motion, Trajectory
-from ravla.spec import RobotSpec
+from ravla.robots.spec import RobotSpec
+from ravla.robots.statistics import Motion, Trajectory
 
 # As shares of the gripper's demonstrated travel:
 REVERSAL = 0.15  # a way back this long begins another stroke

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ravla.episode import Episode
-from ravla.errors import RobotError
-from ravla.expert.motion import Trajectory
-from ravla.files import preset_names
+from ravla.core.errors import RobotError
+from ravla.core.files import preset_names
+from ravla.geometry.rotations import AXIS_ANGLE, QUATERNION
+from ravla.robots.episode import Episode
 from ravla.robots.meanings import RATE, Evidence, Meanings, read_meanings
+from ravla.robots.spec import ABSOLUTE, DELTA, UNNAMED, VELOCITY, RobotSpec
+from ravla.robots.statistics import Trajectory
 from ravla.robots.units import EULER, find_rotations, likely_cause, unit_ratio
-from ravla.rotations import AXIS_ANGLE, QUATERNION
-from ravla.spec import ABSOLUTE, DELTA, UNNAMED, VELOCITY, RobotSpec
 
 
 def robot_name(episode: Episode) -> str:

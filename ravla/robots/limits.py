@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ravla.expert.motion import Motion, Trajectory
-from ravla.spec import RobotSpec
+from ravla.robots.spec import RobotSpec
+from ravla.robots.statistics import Motion, Trajectory
 
 
 class Limits:

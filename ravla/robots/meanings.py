@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ravla.expert.motion import Trajectory, unwrapped
+from ravla.geometry.rotations import Space
+from ravla.robots.spec import ABSOLUTE, DELTA, VELOCITY
+from ravla.robots.statistics import Trajectory, unwrapped
 from ravla.robots.units import find_rotations
-from ravla.rotations import Space
-from ravla.spec import ABSOLUTE, DELTA, VELOCITY
 
 GRIPPER = re.compile(r"grip|finger|claw|jaw|suction", re.IGNORECASE)
 RATE = re.compile(r"(^|[\W_])(q?vel|velocit(y|ies)|speed|twist|base_action|v[xyz])($|[\W_])", re.IGNORECASE)

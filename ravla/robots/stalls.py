@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ravla.expert.motion import Motion, Trajectory
-from ravla.spec import RobotSpec
+from ravla.robots.spec import RobotSpec
+from ravla.robots.statistics import Motion, Trajectory
 
 PUSHING = 0.5  # of the mean demonstrated command
 CREEPING = 0.15  # of the mean demonstrated speed

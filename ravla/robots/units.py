@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ravla.rotations import AXIS_ANGLE, PERIODS, QUATERNION, SIZES, WRAPPED_DEG, WRAPPED_RAD, nearest
+from ravla.geometry.rotations import AXIS_ANGLE, PERIODS, QUATERNION, SIZES, WRAPPED_DEG, WRAPPED_RAD, nearest
 
 NAMED = {
     QUATERNION: re.compile(r"quat|(^|[\W_])q[xyzw]$", re.IGNORECASE),

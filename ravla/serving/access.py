@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 from websockets.datastructures import Headers
 
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 from ravla.serving import wire
 
 KEY_VARIABLE = "RAVLA_API_KEY"

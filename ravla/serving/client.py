@@ -9,11 +9,11 @@ from websockets import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
 from ravla.buffer.observation import live_frames, live_state
+from ravla.robots.spec import RobotSpec
 from ravla.serving import wire
 from ravla.serving.access import key_header
 from ravla.serving.errors import ServerError
 from ravla.serving.reply import Images, Reply
-from ravla.spec import RobotSpec
 
 
 class RemotePolicy:

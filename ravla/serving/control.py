@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 from ravla.serving.executor import MIN_CONFIDENCE, Executor
 from ravla.serving.reply import Actor, Images
 

@@ -1,6 +1,6 @@
 """What can go wrong between a policy and a robot."""
 
-from ravla.errors import RavlaError
+from ravla.core.errors import RavlaError
 
 
 class MessageError(RavlaError):

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ravla.errors import ConfigError, RavlaError
+from ravla.core.errors import ConfigError, RavlaError
 from ravla.serving.errors import HaltError
 from ravla.serving.reply import Actor, Images, Reply
 

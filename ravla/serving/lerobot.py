@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ravla.errors import RobotError
+from ravla.core.errors import RobotError
+from ravla.robots.spec import ABSOLUTE, VELOCITY, RobotSpec
 from ravla.serving.reply import Images
-from ravla.spec import ABSOLUTE, VELOCITY, RobotSpec
 
 _VELOCITY = re.compile(r"[._]vel(ocity)?$|^remote\.[lr][xy]$")  # a Unitree G1 walks by a remote's sticks
 _POSITION = re.compile(r"\.(pos|q)$")

@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ravla.errors import ConfigError
-from ravla.files import suggest
+from ravla.core.errors import ConfigError
+from ravla.core.files import suggest
 
 PREFIX = "--robot."
 PLUGIN = "discover_packages_path"

@@ -6,12 +6,12 @@ from dataclasses import asdict
 
 import numpy as np
 
-from ravla.buffer.buffer import Task
 from ravla.buffer.instructions import listed, same_wording
 from ravla.buffer.stored import EpisodeRemovedError
-from ravla.episode import Episode
-from ravla.errors import ConfigError, InstructionError, ObservationError
-from ravla.policy import Policy
+from ravla.buffer.task import Task
+from ravla.core.errors import ConfigError, InstructionError, ObservationError
+from ravla.policy.policy import Policy
+from ravla.robots.episode import Episode
 from ravla.serving.reply import SILENCE_S, Images, Reply
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ravla.episode import MAX_STEPS
-from ravla.errors import ConfigError, ObservationError, RobotError
-from ravla.files import suggest
+from ravla.core.errors import ConfigError, ObservationError, RobotError
+from ravla.core.files import suggest
+from ravla.robots.episode import MAX_STEPS
+from ravla.robots.spec import ABSOLUTE, DELTA, VELOCITY, RobotSpec
 from ravla.serving.reply import Actor, Images, Reply
-from ravla.spec import ABSOLUTE, DELTA, VELOCITY, RobotSpec
 
 log = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from ravla.buffer.observation import live_frames, live_state
 from ravla.buffer.store import Store
-from ravla.episode import Episode
-from ravla.errors import DataError
+from ravla.core.errors import DataError
+from ravla.robots.episode import Episode
 from ravla.robots.inference import Conventions
+from ravla.robots.spec import RobotSpec
 from ravla.serving.reply import Images
-from ravla.spec import RobotSpec
 
 if TYPE_CHECKING:
-    from ravla.buffer.buffer import Buffer
+    from ravla.policy.buffer import Buffer
 
 
 class Recorder:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ravla.spec import RobotSpec
+from ravla.robots.spec import RobotSpec
 
 SILENCE_S = 5.0  # a call that comes this long after the last one begins a new episode
 Images = Mapping[str, np.ndarray]  # uint8 (H, W, 3) RGB by camera name

@@ -15,8 +15,8 @@ from typing import Any, Self
 from websockets import CloseCode, ConnectionClosed, Request, Response, State
 from websockets.asyncio.server import ServerConnection, serve
 
-from ravla.errors import RavlaError
-from ravla.policy import Policy
+from ravla.core.errors import RavlaError
+from ravla.policy.policy import Policy
 from ravla.serving import wire
 from ravla.serving.access import Limits, check_exposure, refusal
 from ravla.serving.errors import MessageError, ServerError

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ravla.episode import Episode
-from ravla.errors import SimulatorError
-from ravla.files import load_function
+from ravla.core.errors import SimulatorError
+from ravla.core.files import load_function
+from ravla.robots.episode import Episode
 from ravla.sim.base import Observation, Simulator
 from ravla.sim.custom import GymSimulator
 from ravla.sim.libero import Libero

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ravla.episode import Episode
-from ravla.errors import SimulatorError
-from ravla.progress import track
+from ravla.core.errors import SimulatorError
+from ravla.core.progress import track
+from ravla.robots.episode import Episode
 from ravla.sim import make_simulator
 from ravla.sim.base import Observation, Simulator
 from ravla.sim.blocks_rules import BLOCKS, COLOURS, PICK, PLACE, Arrangement, named_in, random_things, skills_for

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ravla.errors import SimulatorError
+from ravla.core.errors import SimulatorError
 from ravla.sim.base import Observation, Simulator
 
 DEFAULT_MAX_STEPS = 1000

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ravla.episode import Episode
-from ravla.errors import SimulatorError
+from ravla.core.errors import SimulatorError
+from ravla.robots.episode import Episode
 from ravla.sim.base import Observation, Simulator
 from ravla.sim.libero_scene import Scene, move_bowl_and_plate
 from ravla.sim.libero_tasks import MAX_STEPS, MOVED, Task, using_libero

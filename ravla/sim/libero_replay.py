@@ -9,8 +9,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ravla.episode import MAX_STEPS, Episode
-from ravla.errors import DataError
+from ravla.core.errors import DataError
+from ravla.robots.episode import MAX_STEPS, Episode
 from ravla.sim.libero import SETTLING, Libero, Take
 from ravla.sim.libero_tasks import Task, find_tasks
 

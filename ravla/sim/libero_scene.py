@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ravla.errors import SimulatorError
+from ravla.core.errors import SimulatorError
 from ravla.sim.rendering import corners, project
 
 SHIFT = (0.05, 0.10)  # metres that the bowl and the plate are each moved in the harder case

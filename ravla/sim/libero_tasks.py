@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ravla.errors import SimulatorError
-from ravla.files import suggest
+from ravla.core.errors import SimulatorError
+from ravla.core.files import suggest
 from ravla.sim.rendering import choose_backend
 
 MOVED = "libero_spatial_moved"  # Spatial's tasks, with the bowl and the plate elsewhere

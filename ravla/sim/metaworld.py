@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ravla.errors import SimulatorError
-from ravla.files import suggest
+from ravla.core.errors import SimulatorError
+from ravla.core.files import suggest
 from ravla.sim.base import Observation, Simulator
 from ravla.sim.metaworld_tasks import INSTRUCTIONS
 from ravla.sim.rendering import choose_backend, close_renderer

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ravla.errors import SimulatorError
+from ravla.core.errors import SimulatorError
 
 Pose = dict[str, np.ndarray]  # all that differs between two pictures of one model
 _MOVING = ("geom_xpos", "geom_xmat", "site_xpos", "site_xmat", "cam_xpos", "cam_xmat", "light_xpos", "light_xdir")

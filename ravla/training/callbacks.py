@@ -11,9 +11,9 @@ from lightning import Callback, Trainer
 from lightning.pytorch.plugins.io import CheckpointIO
 from torch import Tensor
 
-from ravla.errors import CheckpointError
-from ravla.progress import track
-from ravla.tensors import read_tensors, write_tensors
+from ravla.core.errors import CheckpointError
+from ravla.core.progress import track
+from ravla.core.tensors import read_tensors, write_tensors
 
 SMOOTHING = 25  # batches whose mean loss is shown
 log = logging.getLogger(__name__)

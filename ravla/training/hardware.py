@@ -12,9 +12,9 @@ from lightning.pytorch.plugins.environments import (
 )
 
 from ravla.config import TrainerConfig
-from ravla.errors import ConfigError
-from ravla.features import choose_device, fast_dtype
-from ravla.processes import rank_and_count
+from ravla.core.devices import choose_device, fast_dtype
+from ravla.core.errors import ConfigError
+from ravla.core.processes import rank_and_count
 
 RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK")
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from ravla.sharing import blocks, shared_tensors
+from ravla.models.sharing import blocks, shared_tensors
 from ravla.training.module import TrainingModule
 from ravla.training.objectives import Objective
 from ravla.training.pairs import Sampler

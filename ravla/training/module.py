@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from ravla.config import MAX_GRADIENT_NORM
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 from ravla.training.data import Batch
 from ravla.training.optimisers import Muon, schedule
 

@@ -8,14 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ravla.backbones import Features, join
 from ravla.buffer.caches import Encoder
 from ravla.config import Config
-from ravla.expert.comparer import describe, offset_loss
-from ravla.expert.flow import adherence_loss, distance, field_error, sample_times, sensitivity
-from ravla.expert.guidance import Match, compare, guide
-from ravla.features import Features, Sight, join
-from ravla.model import Model
-from ravla.retrieval.retriever import alignment_loss
+from ravla.models.comparer import compare, describe, offset_loss
+from ravla.models.context import guide
+from ravla.models.flow import adherence_loss, distance, field_error, sample_times, sensitivity
+from ravla.models.model import Model
+from ravla.models.retriever import alignment_loss
+from ravla.models.tokens import Sight
+from ravla.robots.aiming import Match
 from ravla.training.pairs import Sampler, Segment
 from ravla.training.robots import Robot
 from ravla.training.targets import Target, target

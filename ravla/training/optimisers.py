@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
-from ravla.features import fast_dtype
+from ravla.core.devices import fast_dtype
 
 WEIGHT_DECAY, MOMENTUM = 0.05, 0.95
 QUINTIC = 3.4445, -4.7750, 2.0315  # five rounds of this polynomial take any singular value in (0, 1] close to 1

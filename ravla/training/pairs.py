@@ -8,10 +8,10 @@ import numpy as np
 
 from ravla.buffer.caches import Caches
 from ravla.buffer.stored import StoredEpisode
-from ravla.errors import DataError
-from ravla.expert.motion import Motion, chunk_at
-from ravla.progress import track
-from ravla.retrieval.alignment import align, behaviour
+from ravla.core.errors import DataError
+from ravla.core.progress import track
+from ravla.robots.statistics import Motion, chunk_at
+from ravla.training.dtw import align, behaviour
 
 PARTNERS = 6  # demonstrations that an episode is aligned with; in use, too, there are only a few
 MOVED = 0.1  # in units of the state's spread: an object that has gone this far is being moved

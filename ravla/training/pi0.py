@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ravla.backbones.paligemma import Pi0Backbone
 from ravla.buffer.caches import Encoder
 from ravla.config import Config
-from ravla.expert.flow import adherence_loss, field_error, sample_times
-from ravla.expert.guidance import compare
-from ravla.expert.motion import chunk_at
-from ravla.expert.pi0 import Design
-from ravla.model import Model
-from ravla.pi0.conventions import Statistics
-from ravla.pi0.prefix import Prefix
-from ravla.policy.pi0 import Pi0
+from ravla.models.comparer import compare
+from ravla.models.flow import adherence_loss, field_error, sample_times
+from ravla.models.model import Model
+from ravla.models.pi0.backbones import Pi0Backbone
+from ravla.models.pi0.conventions import Statistics
+from ravla.models.pi0.expert import Design
+from ravla.models.pi0.prefix import Prefix
+from ravla.models.pi0.sampler import Pi0
+from ravla.robots.statistics import chunk_at
 from ravla.training.objectives import ExpertObjective, Pairs
 from ravla.training.pairs import Segment
 from ravla.training.robots import Robot

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ravla.backbones import Features
 from ravla.buffer.caches import Encoder
-from ravla.expert.flow import Field, adherence_loss, sensitivity
-from ravla.features import Features
-from ravla.model import Model
+from ravla.models.flow import Field, adherence_loss, sensitivity
+from ravla.models.model import Model
 from ravla.policy.published import context_of, prompted
 from ravla.training.objectives import Objective
 from ravla.training.pairs import Item, Segment

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from ravla.buffer.caches import Caches, Encoder
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.config import TrainConfig
-from ravla.errors import ConfigError, DataError, RobotError
-from ravla.expert.motion import Motion
-from ravla.files import suggest
-from ravla.model import Model
-from ravla.spec import RobotSpec
+from ravla.core.errors import ConfigError, DataError, RobotError
+from ravla.core.files import suggest
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.model import Model
+from ravla.robots.spec import RobotSpec
+from ravla.robots.statistics import Motion
 from ravla.training.pairs import Item, Sampler, pair_up
 
 BACKGROUND_SAMPLES = 1000

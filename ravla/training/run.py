@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from ravla.checkpoint import WEIGHTS, Checkpoint
 from ravla.config import Config
+from ravla.models.checkpoint import WEIGHTS, Checkpoint
 from ravla.training.stages import Stages
 from ravla.training.trainer import Run
 

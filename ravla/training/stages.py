@@ -11,14 +11,14 @@ import torch
 
 from ravla.buffer.caches import Encoder
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.config import PI0, Config, without_device
-from ravla.errors import ConfigError
-from ravla.features import choose_device
-from ravla.model import Model
-from ravla.pi0.release import pin
-from ravla.progress import track
-from ravla.sharing import blocks, shared_tensors
+from ravla.core.devices import choose_device
+from ravla.core.errors import ConfigError
+from ravla.core.progress import track
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.model import Model
+from ravla.models.pi0.release import pin
+from ravla.models.sharing import blocks, shared_tensors
 from ravla.training.data import DataModule
 from ravla.training.mixture import Mixture
 from ravla.training.objectives import ComparerObjective, ExpertObjective, Objective, RetrieverObjective

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ravla.expert.motion import Motion
+from ravla.robots.statistics import Motion
 from ravla.training.pairs import MOVED, Item
 
 SLIP = 0.35  # in units of the state's spread: an object this far from its demonstrated place by the hand is lost

@@ -17,8 +17,8 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ravla.config import MAX_GRADIENT_NORM, TrainerConfig
-from ravla.errors import ConfigError
-from ravla.files import claim
+from ravla.core.errors import ConfigError
+from ravla.core.files import claim
 from ravla.training.callbacks import Progress, ResumePoint, SafetensorsIO
 from ravla.training.data import DataModule
 from ravla.training.hardware import Hardware

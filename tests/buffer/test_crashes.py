@@ -14,7 +14,7 @@ from toy_arm import TASKS, TINY, contents, demonstration, look, open_buffer
 
 from ravla.buffer.store import Store
 from ravla.cli import main
-from ravla.errors import RobotError
+from ravla.core.errors import RobotError
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
 KILLS = int(os.environ.get("RAVLA_KILLS", 6))
@@ -25,7 +25,7 @@ WRITING = ("ravla/files.py", "buffer/store.py", "buffer/caches.py", "buffer/reco
 def processes():
     """Processes that start with ravla already imported."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["ravla.cli", "ravla.buffer.indexing", "omegaconf", "pytest"])
+    context.set_forkserver_preload(["ravla.cli", "ravla.policy.indexing", "omegaconf", "pytest"])
     return context
 
 

@@ -10,7 +10,7 @@ from toy_arm import TINY, contents, demonstration, flip_byte, look, open_buffer,
 
 from ravla.buffer.store import Store
 from ravla.buffer.stored import StoredEpisode
-from ravla.errors import StoreError
+from ravla.core.errors import StoreError
 
 HARMS = {
     "flipped": flip_byte,

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from toy_arm import ROOT, TASKS, TINY, TRUSTED, contents, demonstration, flip_byte, open_buffer, save_checkpoint
 
-from ravla.buffer import estimate
 from ravla.buffer.store import Store
 from ravla.data import ReadOptions, open_dataset, write_lerobot
+from ravla.policy import estimate
 
 DATA = ROOT.parent / "shared/data"
 

@@ -7,7 +7,7 @@ from toy_arm import TASKS, demonstration, flip_byte, look, open_buffer
 
 from ravla import Policy
 from ravla.buffer import records, search, shelf, store
-from ravla.errors import StoreError
+from ravla.core.errors import StoreError
 
 EPISODES, STEPS = 60, 40
 

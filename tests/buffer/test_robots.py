@@ -6,8 +6,8 @@ from toy_arm import demonstration
 
 from ravla import RobotSpec
 from ravla.buffer.store import Store
-from ravla.episode import MAX_IMAGE_SIDE, MAX_STEPS
-from ravla.errors import ConfigError, DataError, RobotError
+from ravla.core.errors import ConfigError, DataError, RobotError
+from ravla.robots.episode import MAX_IMAGE_SIDE, MAX_STEPS
 from ravla.robots.inference import infer_spec, require_fit
 
 FIELDS = {"name": "toy", "cameras": ["top"], "fps": 20, "state_dim": 3, "action_dim": 3}

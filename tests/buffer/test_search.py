@@ -10,7 +10,7 @@ from toy_arm import BACKBONE, TASKS, demonstration, look, open_buffer, save_chec
 from ravla import Buffer, RobotSpec
 from ravla.buffer import search
 from ravla.buffer.frames import square
-from ravla.errors import ConfigError, EmptyBufferError, ObservationError, RobotError
+from ravla.core.errors import ConfigError, EmptyBufferError, ObservationError, RobotError
 
 IMAGES, STATE = look(demonstration(0), 0)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from toy_arm import demonstration, flip_byte, look, open_buffer
 
-from ravla.errors import EmptyBufferError, RobotError, StoreError
+from ravla.core.errors import EmptyBufferError, RobotError, StoreError
 
 SEEDS = st.integers(0, 7)
 SMALL = {"image_size": 32}

@@ -12,7 +12,7 @@ import pytest
 from toy_arm import ROOT, TINY, TRUSTED
 
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
+from ravla.models.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 # Each process trains, and leaves a digest of its own weights after each stage.

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from ravla import Episode
-from ravla.buffer.buffer import Buffer
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.config import BackboneConfig, Config
-from ravla.expert.motion import Motion
-from ravla.model import Model
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.model import Model
+from ravla.policy.buffer import Buffer
+from ravla.robots.statistics import Motion
 
 ROOT = Path(__file__).resolve().parents[2]
 BACKBONE = "examples.patch_backbone:make"

@@ -7,8 +7,8 @@ import pytest
 import recordings as make
 from recordings import assert_aligned
 
+from ravla.core.errors import ConfigError, DataError
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import ConfigError, DataError
 
 WORDED = ReadOptions(instruction="lift it")
 

@@ -6,8 +6,8 @@ import pytest
 import recordings as make
 from recordings import assert_aligned
 
+from ravla.core.errors import DataError
 from ravla.data import open_dataset
-from ravla.errors import DataError
 
 
 class Hub:

@@ -7,8 +7,8 @@ import pytest
 import recordings as make
 from recordings import CAMERA, FPS, LENGTHS, TASKS, assert_aligned
 
+from ravla.core.errors import DataError
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import DataError
 
 ROWS_V2 = "data/chunk-000/episode_000002.parquet"
 ROWS_V3 = "data/chunk-000/file-000.parquet"

@@ -5,8 +5,8 @@ import pytest
 import recordings as make
 from recordings import CAMERA, LENGTHS, TASKS, assert_aligned, edit_episodes
 
+from ravla.core.errors import ConfigError, DataError
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import ConfigError, DataError
 
 ROWS_V2 = "data/chunk-000/episode_000001.parquet"
 ROWS_V3 = "data/chunk-000/file-000.parquet"

@@ -5,8 +5,8 @@ import pytest
 import recordings as make
 from recordings import CAMERA, assert_aligned
 
+from ravla.core.errors import ConfigError, DataError
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import ConfigError, DataError
 
 
 @pytest.fixture(scope="module")

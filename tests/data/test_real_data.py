@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from ravla.core.errors import ConfigError
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import ConfigError
 
 DATA = Path(__file__).resolve().parents[3] / "shared/data"
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the real recordings in ../shared/data are absent")

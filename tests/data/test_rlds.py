@@ -9,8 +9,8 @@ import pytest
 import recordings as make
 from recordings import assert_aligned
 
+from ravla.core.errors import ConfigError, DataError
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import ConfigError, DataError
 
 OPTIONS = ReadOptions(fps=5, action=["action/arm", "action/mode"])
 

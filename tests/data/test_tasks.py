@@ -4,8 +4,8 @@ import pytest
 import recordings as make
 from recordings import TASKS
 
+from ravla.core.errors import DataError
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import DataError
 
 
 @pytest.fixture(params=["v2.1", "v3.0"])

@@ -8,8 +8,8 @@ import recordings as make
 from recordings import LENGTHS, assert_aligned, make_episode
 
 from ravla import RobotSpec
+from ravla.core.errors import DataError, StoreError
 from ravla.data import VideoWriter, open_dataset, write_lerobot
-from ravla.errors import DataError, StoreError
 
 
 def episodes(**changes):

@@ -8,8 +8,8 @@ import pytest
 import recordings as make
 from recordings import LENGTHS, assert_aligned
 
+from ravla.core.errors import ConfigError, DataError
 from ravla.data import ReadOptions, open_dataset
-from ravla.errors import ConfigError, DataError
 
 zarr = pytest.importorskip("zarr", reason="needs the zarr extra")
 OPTIONS = ReadOptions(instruction="push the block", fps=10)

@@ -9,10 +9,10 @@ from PIL import Image
 from examples.patch_backbone import make
 from ravla import Buffer, Episode, Policy, RobotSpec
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.config import BackboneConfig, Config, ExpertConfig
-from ravla.expert.motion import Motion
-from ravla.model import Model
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.model import Model
+from ravla.robots.statistics import Motion
 
 TASK, SIZE, FPS = "pick up the block", 48, 20
 HOME, BLOCK, GOAL = np.array([20.0, 30]), np.array([55.0, 70]), np.array([85.0, 25])

@@ -10,7 +10,7 @@ from ravla import Policy
 from ravla.buffer.instructions import resolve
 from ravla.buffer.store import Store
 from ravla.cli import main
-from ravla.errors import InstructionError
+from ravla.core.errors import InstructionError
 
 DISTINCT = [
     ("start the machine", "stop the machine"),

@@ -11,8 +11,8 @@ from picker import BACKBONE, bare, demonstration
 from ravla import Episode, Policy, RobotSpec
 from ravla.buffer.store import Store
 from ravla.cli import main
+from ravla.core.errors import ConfigError, RobotError
 from ravla.data import ReadOptions, open_dataset, write_lerobot
-from ravla.errors import ConfigError, RobotError
 from ravla.robots.inference import infer_spec
 from ravla.serving.presets import find_preset
 

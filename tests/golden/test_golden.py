@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from ravla import Policy
-from ravla.tensors import read_tensors, write_tensors
+from ravla.core.tensors import read_tensors, write_tensors
 
 GOLDEN, RELEASED = Path(__file__).with_name("chunks.json"), Path(__file__).parents[1] / "released/format-1"
 BACKBONE = "examples.patch_backbone:make"

@@ -8,8 +8,8 @@ from libero_script import Style
 from libero_tasks import BOWL, UNSEEN, VALIDATION, kind, training_jobs
 
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.config import load_config
+from ravla.models.checkpoint import Checkpoint
 from ravla.sim import make_simulator
 from ravla.sim.libero_tasks import find_tasks
 from ravla.training.pairs import Item

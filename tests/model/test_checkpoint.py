@@ -3,11 +3,11 @@ import shutil
 import pytest
 
 from ravla import Policy
-from ravla.checkpoint import BUNDLED, WEIGHTS, Checkpoint
 from ravla.config import load_config
-from ravla.errors import CheckpointError, ConfigError
-from ravla.files import preset_names
-from ravla.tensors import FORMAT_VERSION, read_tensors, write_tensors
+from ravla.core.errors import CheckpointError, ConfigError
+from ravla.core.files import preset_names
+from ravla.core.tensors import FORMAT_VERSION, read_tensors, write_tensors
+from ravla.models.checkpoint import BUNDLED, WEIGHTS, Checkpoint
 
 
 @pytest.fixture

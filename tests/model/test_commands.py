@@ -10,7 +10,7 @@ import pytest
 
 from ravla.cli import main
 from ravla.cli.console import printable
-from ravla.errors import ObservationError
+from ravla.core.errors import ObservationError
 from ravla.evaluation import trials
 from ravla.evaluation.rollout import Trial, run_trial
 from ravla.sim.custom import GymSimulator

@@ -9,11 +9,12 @@ import torch
 import typer
 from torch.overrides import TorchFunctionMode
 
-from ravla import Policy, processes
+from ravla import Policy
 from ravla.cli import app, main
+from ravla.core import processes
+from ravla.core.devices import choose_device
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.trials import default_workers
-from ravla.features import choose_device
 from ravla.sim import make_simulator
 from ravla.training.run import train
 

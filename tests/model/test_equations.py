@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 import torch
 
+from ravla.backbones import Shape
 from ravla.config import ExpertConfig
 from ravla.evaluation.scores import wilson
-from ravla.expert.comparer import SoftMatch
-from ravla.expert.flow import adherence_loss, field_error, integrate, sample_times
-from ravla.expert.network import Expert, layer_ranks
-from ravla.features import Shape
-from ravla.retrieval.alignment import align
-from ravla.retrieval.retriever import alignment_loss
-from ravla.spec import RobotSpec
+from ravla.models.comparer import SoftMatch
+from ravla.models.context import layer_ranks
+from ravla.models.expert import Expert
+from ravla.models.flow import adherence_loss, field_error, integrate, sample_times
+from ravla.models.retriever import alignment_loss
+from ravla.robots.spec import RobotSpec
+from ravla.training.dtw import align
 
 PAPER = ["11111111", "22221111", "33222111", "44332211", "54332211", "65432211", "76543211", "87654321"]
 

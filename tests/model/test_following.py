@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from ravla import RobotSpec
-from ravla.expert.guidance import Match, aimed_chunk
-from ravla.expert.motion import Motion
-from ravla.policy.course import Course
+from ravla.policy.playback import Course
+from ravla.robots.aiming import Match, aimed_chunk
 from ravla.robots.grasps import Grasps
 from ravla.robots.stalls import Stalls
+from ravla.robots.statistics import Motion
 
 SPEC = RobotSpec("r", ("c",), 20, 4, 4, orientations=(2,), grippers=(3,), gripper_actions=(3,), window=4, stride=2)
 

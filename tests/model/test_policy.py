@@ -8,8 +8,8 @@ import torch
 
 from ravla import Episode, Policy, RobotSpec
 from ravla.buffer.store import Store
-from ravla.errors import ConfigError, DataError, EmptyBufferError, InstructionError, ObservationError, RobotError
-from ravla.expert.motion import Motion
+from ravla.core.errors import ConfigError, DataError, EmptyBufferError, InstructionError, ObservationError, RobotError
+from ravla.robots.statistics import Motion
 
 METHODS = ["ravla", "vanilla", "replay", "track"]
 
@@ -179,7 +179,7 @@ def test_a_blocked_arm_loses_confidence(taught):
 
 
 def test_a_demonstration_removed_by_another_writer_fails_no_call(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr("ravla.buffer.buffer.RECHECK_S", 1e9)
+    monkeypatch.setattr("ravla.policy.buffer.RECHECK_S", 1e9)
     policy = taught(buffer=tmp_path / "buffer")
     removed = policy.act(**first_look()).sources[0].episode
     Store(tmp_path / "buffer").remove([removed])

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from ravla import Policy
-from ravla.backbones import load_backbone
 from ravla.buffer.store import Store
 from ravla.config import BackboneConfig
-from ravla.errors import ConfigError
-from ravla.expert.motion import chunk_at
+from ravla.core.errors import ConfigError
+from ravla.models.backbones import load_backbone
 from ravla.policy.published import blended, prompted
+from ravla.robots.statistics import chunk_at
 from ravla.training.run import train
 
 SEEN = dots.Dots().reset(seed=0)[0]

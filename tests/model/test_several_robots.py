@@ -8,9 +8,9 @@ import torch.nn.functional as F
 
 from ravla import Policy
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
-from ravla.errors import ConfigError, RobotError
-from ravla.expert.motion import Motion
+from ravla.core.errors import ConfigError, RobotError
+from ravla.models.checkpoint import Checkpoint
+from ravla.robots.statistics import Motion
 from ravla.training.objectives import ComparerObjective
 from ravla.training.run import train
 

@@ -16,13 +16,13 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ravla import Policy
-from ravla.checkpoint import WEIGHTS, Checkpoint
 from ravla.cli import console, main
 from ravla.config import load_config, merge
-from ravla.errors import CheckpointError, ConfigError
+from ravla.core.errors import CheckpointError, ConfigError
+from ravla.core.progress import track
+from ravla.core.tensors import read_tensors, write_tensors
+from ravla.models.checkpoint import WEIGHTS, Checkpoint
 from ravla.planner import config as planner
-from ravla.progress import track
-from ravla.tensors import read_tensors, write_tensors
 from ravla.training.data import DataModule
 from ravla.training.module import TrainingModule
 from ravla.training.objectives import RetrieverObjective

@@ -10,11 +10,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from ravla import Policy
 from ravla.buffer.caches import Caches, Encoder
 from ravla.buffer.store import Store
-from ravla.checkpoint import WEIGHTS, Checkpoint
 from ravla.config import TrainConfig
-from ravla.errors import ConfigError, DataError
+from ravla.core.errors import ConfigError, DataError
 from ravla.evaluation.rollout import run_trial
-from ravla.expert.motion import Motion
+from ravla.models.checkpoint import WEIGHTS, Checkpoint
+from ravla.robots.statistics import Motion
 from ravla.sim import make_simulator
 from ravla.training import objectives
 from ravla.training.objectives import ExpertObjective, retrieve

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from ravla.errors import CheckpointError, ConfigError, ObservationError
+from ravla.core.errors import CheckpointError, ConfigError, ObservationError
 from ravla.motion import HOME, NoPathError, Planner, hand_pose
 from ravla.motion.evaluation import Setup, run_seed
 from ravla.motion.franka import pose

@@ -2,8 +2,8 @@ import pytest
 import small
 
 from ravla import Policy
-from ravla.backbones import _load
 from ravla.buffer.store import Store
+from ravla.models.backbones import _load
 
 
 @pytest.fixture(scope="session")

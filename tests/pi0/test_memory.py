@@ -9,12 +9,12 @@ import torch
 from small import assert_same, look, stock_chunk
 from transformers import PaliGemmaForConditionalGeneration
 
-from ravla.backbones import load_backbone
-from ravla.checkpoint import WEIGHTS, Checkpoint
 from ravla.config import BackboneConfig, load_config
-from ravla.errors import CheckpointError, ConfigError
-from ravla.pi0.prefix import Prefix
-from ravla.tensors import read_tensors, write_tensors
+from ravla.core.errors import CheckpointError, ConfigError
+from ravla.core.tensors import read_tensors, write_tensors
+from ravla.models.backbones import load_backbone
+from ravla.models.checkpoint import WEIGHTS, Checkpoint
+from ravla.models.pi0.prefix import Prefix
 from ravla.training.module import TrainingModule
 from ravla.training.run import train
 

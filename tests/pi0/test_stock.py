@@ -15,9 +15,9 @@ from safetensors.torch import load_file, save_file
 from small import assert_same, look, stock_chunk
 
 from ravla import Policy
-from ravla.errors import CheckpointError, ConfigError, ObservationError, RobotError
-from ravla.pi0.conventions import Statistics
-from ravla.pi0.release import Release
+from ravla.core.errors import CheckpointError, ConfigError, ObservationError, RobotError
+from ravla.models.pi0.conventions import Statistics
+from ravla.models.pi0.release import Release
 
 both = pytest.mark.parametrize("layout", ["transformers", "lerobot"])
 
@@ -74,7 +74,7 @@ def test_weights_may_be_sharded(load, stock, copy):
 
 @pytest.mark.parametrize("fastest", [torch.bfloat16, torch.float32])
 def test_a_checkpoints_bfloat16_is_used_where_the_hardware_has_it(load, stock, copy, fastest, monkeypatch):
-    monkeypatch.setattr("ravla.backbones.base.fast_dtype", lambda device: fastest)
+    monkeypatch.setattr("ravla.backbones.fast_dtype", lambda device: fastest)
     rewrite((folder := copy("lerobot")) / "config.json", lambda config: config.update(dtype="bfloat16"))
     policy = load(folder, "vanilla")
     assert policy.pi0.expert.dit.dtype == fastest

@@ -7,7 +7,7 @@ import pytest
 
 from ravla.buffer.store import Store
 from ravla.cli import main
-from ravla.errors import InstructionError, ObservationError
+from ravla.core.errors import InstructionError, ObservationError
 from ravla.planner import Step, pursue
 from ravla.planner.benchmark import f1, resumed
 from ravla.planner.trials import Trials

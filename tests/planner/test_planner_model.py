@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from ravla.errors import CheckpointError, ConfigError, ObservationError
+from ravla.core.errors import CheckpointError, ConfigError, ObservationError
+from ravla.core.tensors import read_tensors, write_tensors
 from ravla.planner import Entity, Percept
 from ravla.planner.config import load_config
 from ravla.planner.decoder import tokenize
 from ravla.planner.model import BUNDLED, WEIGHTS, Model
 from ravla.planner.training import train
-from ravla.tensors import read_tensors, write_tensors
 
 SHAPE = (2, 16, 24)
 TINY = ["decoder.layers=1", "data.plans=2", "data.scenes=6", "encoder.steps=2", "encoder.batch=2", "train.device=cpu"]

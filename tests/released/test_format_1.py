@@ -13,8 +13,8 @@ import ravla.motion
 import ravla.planner
 from ravla import Policy
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.cli import main
+from ravla.models.checkpoint import Checkpoint
 
 RELEASED = Path(__file__).parent / "format-1"
 EXPECTED = json.loads((RELEASED / "expected.json").read_bytes())

@@ -16,10 +16,11 @@ sys.path += [".", "tests/pi0"]
 import numpy as np
 import small
 import torch
+from ravla.checkpoint import Checkpoint
+from ravla.tensors import read_tensors
 
 from ravla import Episode, Policy, RobotSpec
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.cli import main
 from ravla.config import load_config
 from ravla.data import write_lerobot
@@ -29,7 +30,6 @@ from ravla.motion import training as motion_training
 from ravla.planner import config as planner_settings
 from ravla.planner import training as planner_training
 from ravla.sim import demonstrations, make_simulator
-from ravla.tensors import read_tensors
 from ravla.training.run import train
 
 OUT, DATA, BACKBONE = Path(sys.argv[1]), Path("/data"), "examples.patch_backbone:make"

@@ -8,13 +8,12 @@ import torch
 import torch.nn.functional as F
 
 from ravla import Buffer, Episode, Policy, RobotSpec
-from ravla.backbones import Backbone
+from ravla.backbones import Backbone, Shape
 from ravla.buffer.store import Store
-from ravla.checkpoint import Checkpoint
 from ravla.config import BackboneConfig, Config
-from ravla.expert.motion import Motion
-from ravla.features import Shape
-from ravla.model import Model
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.model import Model
+from ravla.robots.statistics import Motion
 
 SIZE, STEPS = 32, 30
 SPEC = RobotSpec("reacher", ("scene", "wrist"), 50, 2, 2, "absolute", image_size=SIZE)

@@ -11,8 +11,8 @@ import pytest
 from reacher import SPEC, TASK, Reacher, demonstration, taught
 
 from ravla.buffer.store import Store
-from ravla.errors import DataError
-from ravla.policy import Session
+from ravla.core.errors import DataError
+from ravla.policy.session import Session
 from ravla.serving import Executor, HaltError, LocalPolicy, Recorder, RemotePolicy, Reply, Server, ServerError, control
 
 DELTA = replace(SPEC, actions="delta", gripper_actions=(1,))

@@ -12,8 +12,8 @@ from lerobot.robots.so_follower import so_follower
 from reacher import SPEC, Reacher, command_options, demonstration, taught
 
 from ravla.cli import main
+from ravla.core.errors import RobotError
 from ravla.data import write_lerobot
-from ravla.errors import RobotError
 from ravla.serving.lerobot import LeRobotArm
 from ravla.serving.lerobot_flags import make_robot, split_flags
 

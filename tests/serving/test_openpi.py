@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from reacher import SPEC, TASK, Reacher, play, request, taught
 
-from ravla.errors import RobotError
+from ravla.core.errors import RobotError
 from ravla.serving import RemotePolicy, ServerError
 
 openpi = pytest.importorskip("openpi_client.websocket_client_policy")

@@ -8,11 +8,11 @@ import pytest
 from reacher import LEFT, OTHER_TASK, RIGHT, SPEC, TASK, Reacher, demonstration, play, request, taught, untrained
 from websockets import ConnectionClosed, InvalidStatus
 
-from ravla import compiled
-from ravla.buffer import buffer
 from ravla.buffer.store import Store
-from ravla.errors import ConfigError, InstructionError
-from ravla.policy import Session
+from ravla.core.errors import ConfigError, InstructionError
+from ravla.models import compiled
+from ravla.policy import buffer
+from ravla.policy.session import Session
 from ravla.serving import Limits, Recorder, RemotePolicy, Server, ServerError, wire
 from ravla.serving.access import check_exposure
 

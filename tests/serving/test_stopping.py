@@ -13,7 +13,7 @@ from reacher import SPEC, Reacher, command_options, taught
 from ravla import Policy
 from ravla.cli import main
 from ravla.cli import serve as commands
-from ravla.errors import ConfigError
+from ravla.core.errors import ConfigError
 from ravla.serving import keyboard
 
 SIGNALS = [signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTERM, signal.SIGHUP]

@@ -14,7 +14,7 @@ from lerobot.robots import RobotConfig
 from their_hardware import FRAME, LOOPBACK, Bridge, Bus, Camera, Humanoid, LeKiwiHost, nothing, rover_sdk
 
 from ravla import RobotSpec
-from ravla.errors import RobotError
+from ravla.core.errors import RobotError
 from ravla.serving.lerobot import LeRobotArm
 from ravla.serving.lerobot_flags import make_robot
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from ravla.backbones.convolutions import WinogradConvolution, fastest
+from ravla.models.backbones.convolutions import WinogradConvolution, fastest
 
 
 @pytest.mark.parametrize("size", [(14, 14), (8, 5), (1, 1)])

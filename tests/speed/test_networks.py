@@ -9,15 +9,16 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ravla import Episode, Policy, compiled
-from ravla.backbones import load_backbone
-from ravla.backbones.base import quantise
-from ravla.checkpoint import Checkpoint
+from ravla import Episode, Policy
+from ravla.backbones import quantise
 from ravla.config import BackboneConfig
-from ravla.expert.comparer import describe
-from ravla.expert.flow import integrate
-from ravla.expert.network import Context
-from ravla.networks import Networks
+from ravla.models import compiled
+from ravla.models.backbones import load_backbone
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.comparer import describe
+from ravla.models.context import Context
+from ravla.models.flow import integrate
+from ravla.models.networks import Networks
 
 CPU, TASK = torch.device("cpu"), "push the block"
 
@@ -39,7 +40,7 @@ def features(networks):
 
 @pytest.fixture
 def float32(monkeypatch):
-    monkeypatch.setattr("ravla.features.fast_dtype", lambda device: torch.float32)
+    monkeypatch.setattr("ravla.core.devices.fast_dtype", lambda device: torch.float32)
 
 
 def pairs(model, features, count):
@@ -133,7 +134,7 @@ def test_fast_compares_all_demonstrations_at_first_and_then_two_at_a_look_in_tur
 def test_onnx_runtime_is_told_not_to_report_before_it_is_imported():
     script = """
 import os, sys, torch
-from ravla.compiled import Compiled
+from ravla.models.compiled import Compiled
 def check(event, arguments):
     if event == "import" and arguments[0] == "onnxruntime":
         print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)

@@ -3,8 +3,8 @@ import threading
 import pytest
 import torch
 
-from ravla import threads
-from ravla.threads import meanwhile, one_thread, spread
+from ravla.core import threads
+from ravla.core.threads import meanwhile, one_thread, spread
 
 
 @pytest.fixture(autouse=True)

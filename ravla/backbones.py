@@ -1,0 +1,89 @@
+"""The interface of a frozen encoder, and the compact form in which its output is cached and used."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ravla.core.devices import fast_dtype
+
+GPU_BATCH = 32
+CODE_SCALE = 8.0  # a token is layer-normalised, multiplied by this and rounded to int8
+
+
+class Features(NamedTuple):
+    patches: Tensor  # int8 (B, cameras, G * G, D)
+    text: Tensor  # int8 (B, E)
+
+    def take(self, rows: slice | Tensor | list[int]) -> "Features":
+        return Features(self.patches[rows], self.text[rows])
+
+    def to(self, device: torch.device) -> "Features":
+        return Features(self.patches.to(device), self.text.to(device))
+
+    def pooled(self) -> Tensor:
+        """The backbone's own unit-length key: each camera's mean token, joined."""
+        return F.normalize(self.patches.float().mean(2).flatten(1), dim=1)
+
+
+def join(parts: list[Features]) -> Features:
+    return Features(torch.cat([part.patches for part in parts]), torch.cat([part.text for part in parts]))
+
+
+class Shape(NamedTuple):
+    """The sizes of a robot's features."""
+
+    cameras: int
+    patches: int
+    width: int
+    text: int
+
+    @classmethod
+    def of(cls, features: Features) -> "Shape":
+        _, cameras, patches, width = features.patches.shape
+        return cls(cameras, patches, width, features.text.shape[1])
+
+    @property
+    def side(self) -> int:
+        return round(self.patches**0.5)
+
+
+class Backbone(ABC):
+    """Subclass this, and name a function `(config, device) -> Backbone` as `backbone.name=module:function`."""
+
+    revision: str = "main"  # changes whenever the weights do; caches are filed under it
+    cpu_batch: int = 4  # segments encoded at once in indexing; larger batches fall out of a CPU's cache
+
+    def __init__(self, resolution: int, device: torch.device) -> None:
+        self.resolution, self.device, self.dtype = resolution, device, fast_dtype(device)
+
+    @property
+    def batch(self) -> int:
+        return self.cpu_batch if self.device.type == "cpu" else GPU_BATCH
+
+    @abstractmethod
+    def forward(self, pixels: Tensor, instruction: str) -> tuple[Tensor, Tensor]:
+        """Pixels (B, cameras, 3, R, R) from 0 to 1 give patches (B, cameras, G * G, D), row by row, and text (B, E)."""
+
+    def pixels(self, frames: np.ndarray) -> Tensor:
+        """uint8 (B, cameras, size, size, 3) frames as `forward` takes them."""
+        return self._scaled(torch.tensor(frames, device=self.device).flatten(0, 1)).unflatten(0, frames.shape[:2])
+
+    def _scaled(self, images: Tensor) -> Tensor:
+        pixels = images.permute(0, 3, 1, 2) / 255
+        if pixels.shape[-1] == self.resolution:
+            return pixels
+        return F.interpolate(pixels, self.resolution, mode="bilinear", antialias=True)
+
+    @torch.no_grad()
+    def encode(self, frames: np.ndarray, instruction: str) -> Features:
+        """uint8 (B, cameras, size, size, 3) frames as features."""
+        patches, text = self.forward(self.pixels(frames), instruction)
+        return Features(quantise(patches), quantise(text))
+
+
+def quantise(tokens: Tensor) -> Tensor:
+    return F.layer_norm(tokens.float(), tokens.shape[-1:]).mul_(CODE_SCALE).round_().clamp_(-127, 127).to(torch.int8)

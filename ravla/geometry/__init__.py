@@ -1,0 +1,1 @@
+"""Poses and rotations, on plain arrays."""

@@ -1,0 +1,1 @@
+"""Backbones, the retriever, the comparer, the experts and their checkpoints."""

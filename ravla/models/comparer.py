@@ -1,0 +1,205 @@
+"""How the present scene differs from a retrieved one.
+
+The network mostly sees where each patch of the retrieved frame is found in the present frame, and little of what the
+patches look like. So it learns to compare, not to recognise, and that carries over to objects it has never seen.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ravla.backbones import Shape
+from ravla.config import ComparerConfig
+from ravla.models.tokens import Sight
+from ravla.robots.aiming import Match, segment_at, settle
+from ravla.robots.spec import RobotSpec
+from ravla.robots.statistics import Motion, Trajectory
+
+LOOK_AHEAD = (1, 2, 4, 7, 11)  # segments; where the demonstration goes next shows which object matters
+MATCH, LOOKS, TOKEN, HEADS = 64, 8, 64, 4
+GEOMETRY = 8  # channels of a token that hold its place and displacement as plain numbers
+TOLERANCE = 0.1  # offset errors are counted in this share of the state's spread
+
+
+class Comparison(NamedTuple):
+    """Offsets are (B, positions), in units of the state's spread. The rest is (B,)."""
+
+    thing: Tensor  # the offset of the object that is handled
+    goal: Tensor  # the offset of the place where it ends up
+    carried: Tensor  # 0 to 1: how far the demonstration's path from here depends on the goal, and not the object
+    log_error: Tensor  # the log of the error expected in `offset`
+    log_goal_error: Tensor  # and in `goal`
+    same_task: Tensor  # the logit that both frames show the same kind of scene
+    slipped: Tensor  # the logit that the demonstration is moving an object which the robot has missed or lost
+
+    @property
+    def offset(self) -> Tensor:
+        """What to add to the demonstration's path."""
+        return torch.lerp(self.thing, self.goal, self.carried[:, None])
+
+
+def describe(state: np.ndarray, shown: np.ndarray, segment: int, motion: Motion, spec: RobotSpec) -> np.ndarray:
+    """The comparer's numbers: the robot's `state` beside the states `shown` by a demonstration, around `segment`."""
+    last, step = len(shown) - 1, segment * spec.stride
+    others = np.clip([*(step + n * spec.stride for n in (-4, -1, *LOOK_AHEAD)), last], 0, last)
+    now = motion.normalised(state, spec)
+    then = now + spec.state_space.difference(shown[step], state) / motion.state_scale
+    path = spec.state_space.difference(shown[others], shown[step]) / motion.state_scale
+    remaining = min((last - step) / spec.stride / LOOK_AHEAD[-1], 2)
+    return np.concatenate([now - then, now, then, path.ravel(), [remaining]]).astype(np.float32)
+
+
+class SoftMatch(torch.autograd.Function):
+    """For each query: the mean of `coordinates` under a softmax over the keys, and the scores of its `neighbours`.
+
+    `neighbours` are distinct indices into the flattened scores. The gradient is written out because autograd would
+    copy and zero-fill those patches x patches scores several times, which nearly doubles a step on a CPU.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, coordinates: Tensor, neighbours: Tensor) -> tuple[Tensor, ...]:
+        scores, coordinates = queries @ keys.mT.contiguous(), coordinates.to(keys.dtype)
+        weights = scores.softmax(-1).to(keys.dtype)
+        expected = weights @ coordinates
+        ctx.save_for_backward(queries, keys, coordinates, neighbours, weights, expected)
+        return expected, scores.flatten(-2)[..., neighbours]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        queries, keys, coordinates, neighbours, weights, expected = ctx.saved_tensors
+        pulls = torch.cat([grads[0], -(grads[0] * expected).sum(-1, True)], -1).to(keys.dtype)
+        terms = F.pad(F.pad(coordinates, (0, 1), value=1), (0, 28))  # a CPU multiplies thinner matrices far slower
+        scores = (F.pad(pulls, (0, 28)) @ terms.T.expand(*pulls.shape[:-2], -1, -1).contiguous()).mul_(weights)
+        scores.flatten(-2)[..., neighbours] += grads[1]
+        return scores @ keys, (queries.mT.contiguous() @ scores).mT.contiguous(), None, None
+
+
+class Matcher(nn.Module):
+    """One token for each patch of the retrieved frame: where that patch is now, and how sure the match is."""
+
+    coordinates: Tensor
+    neighbours: Tensor
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.project = nn.Linear(shape.width, MATCH + LOOKS, bias=False)
+        self.log_sharpness = nn.Parameter(torch.full((shape.cameras, 1, 1), 2.5))
+        self.embed = nn.Linear(48, TOKEN)
+        self.places = nn.Parameter(0.02 * torch.randn(shape.cameras, shape.patches, TOKEN))
+        cells = torch.cartesian_prod(torch.arange(shape.side), torch.arange(shape.side))
+        place = (2 * cells + 1) / shape.side - 1
+        self.register_buffer("coordinates", torch.cat([place, place.square().sum(1, True)], 1), persistent=False)
+        around = (cells[:, None] + torch.cartesian_prod(*[torch.arange(-1, 2)] * 2)) % shape.side
+        rows = shape.patches * torch.arange(shape.patches)[:, None]
+        self.register_buffer("neighbours", rows + around[..., 0] * shape.side + around[..., 1], persistent=False)
+
+    def _read(self, sight: Sight) -> tuple[Tensor, Tensor]:
+        key, looks = self.project(sight.patches).split([MATCH, LOOKS], -1)
+        key = key.contiguous()
+        size = (key * key).sum(-1, True).add(0.05).rsqrt()  # background is short, and then matches nothing well
+        if self.training:  # half of the samples must do without appearance
+            looks = looks * F.dropout(torch.ones_like(looks[:, :, :1, :1]), 0.5)
+        return (key * size).to(key.dtype), torch.cat([looks, -size.log()], -1)
+
+    def _find(self, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each query: the displacement to its soft match, that match's spread, and the nearby correlations."""
+        expected, nearby = SoftMatch.apply(queries, keys, self.coordinates, self.neighbours)
+        expected = expected.float()
+        spread = (expected[..., 2:] - expected[..., :2].square().sum(-1, True)).clamp(min=0).add(0.01).log() / 2
+        return expected[..., :2] - self.coordinates[:, :2], spread, nearby / 8
+
+    def forward(self, now: Sight, then: Sight) -> tuple[Tensor, Tensor]:
+        (keys_now, looks_now), (keys_then, looks_then) = self._read(now), self._read(then)
+        queries = keys_then * self.log_sharpness.exp().to(keys_then.dtype)
+        moved, spread, nearby = self._find(queries, keys_now)
+        # Matching the frame with itself measures each patch's bias, so that equal frames give exactly no motion.
+        bias, own_spread, own_nearby = self._find(queries, keys_then)
+        flow, place = moved - bias, self.coordinates[:, :2].expand_as(moved)
+        geometry = torch.cat([place, 3 * flow, (12 * flow).tanh(), place + bias], -1).to(nearby.dtype)
+        evidence = [
+            geometry,
+            spread,
+            own_spread,
+            3 * bias,
+            own_nearby,
+            2 * (nearby - own_nearby),
+            looks_then,
+            looks_now,
+        ]
+        return self.embed(torch.cat([part.to(nearby.dtype) for part in evidence], -1)), geometry
+
+
+class Comparer(nn.Module):
+    positions: Tensor
+
+    def __init__(self, config: ComparerConfig, shape: Shape, spec: RobotSpec) -> None:
+        super().__init__()
+        width, read = config.width, shape.cameras * HEADS * TOKEN
+        self.register_buffer("positions", torch.tensor(spec.positions), persistent=False)
+        self.matcher = Matcher(shape)
+        self.numbers = _mlp((6 + len(LOOK_AHEAD)) * spec.state_dim + 1, width, width)
+        self.modulate = nn.Linear(width, shape.cameras * 2 * TOKEN)
+        self.mix = _mlp(TOKEN, TOKEN, TOKEN - GEOMETRY)
+        # Each head also looks around a point of the image, which it learns to put where the demonstration is heading.
+        self.queries = nn.ModuleList(nn.Linear(width, read + shape.cameras * HEADS * 3) for _ in range(config.layers))
+        self.updates = nn.ModuleList(_mlp(read + width, width, width) for _ in range(config.layers))
+        self.head = _mlp(width, width, 4 * len(self.positions) + 5)
+
+    def forward(self, now: Sight, then: Sight, numbers: Tensor) -> Comparison:
+        summary = self.numbers(numbers).float()
+        tokens, geometry = self.matcher(now, then)
+        batch, cameras = tokens.shape[:2]
+        gate, shift = self.modulate(summary).view(batch, cameras, 1, -1).chunk(2, -1)
+        tokens = F.gelu(torch.addcmul(shift, tokens + self.matcher.places.to(tokens.dtype), 1 + gate))
+        tokens = torch.cat([self.mix(tokens), geometry], -1)
+        turned = tokens.mT.contiguous()
+        for query, update in zip(self.queries, self.updates, strict=True):
+            normed = F.layer_norm(summary, summary.shape[-1:])
+            what, point, focus = query(normed).view(batch, cameras, HEADS, -1).split([TOKEN, 2, 1], -1)
+            distance = (point.float()[..., None, :] - self.matcher.coordinates[:, :2]).square().sum(-1)
+            scores = (what @ turned).float() / 4 - F.softplus(focus.float()) * 2 * distance
+            summary = summary + update(torch.cat([normed, (scores.softmax(-1) @ tokens).flatten(1)], 1))
+        with torch.autocast(numbers.device.type, enabled=False):
+            out = self.head(F.layer_norm(summary, summary.shape[-1:]))
+        # A camera on the hand sees the offset less the hand's own displacement, which is known exactly.
+        seen, share = out[:, 5:].view(batch, 2, 2, -1).unbind(1)
+        thing, goal = (seen + share.sigmoid() * numbers.index_select(1, self.positions)[:, None]).unbind(1)
+        return Comparison(thing, goal, out[:, 0].sigmoid(), *out[:, 1:5].T)
+
+
+def compare(
+    comparer: Comparer,
+    now: Sight,
+    then: Sight,
+    states: np.ndarray,
+    places: Sequence[tuple[Trajectory, int]],
+    motion: Motion,
+    spec: RobotSpec,
+) -> list[Match]:
+    """One settled match for each row: the observation (`now`, `states`) against a demonstration's step and frame."""
+    rows = list(zip(states, places, strict=True))
+    numbers = [describe(state, d.states, segment_at(d, step, spec), motion, spec) for state, (d, step) in rows]
+    found = comparer(now, then, torch.tensor(np.stack(numbers), device=now.patches.device))
+    offsets = found.offset.cpu().numpy() * motion.state_scale[list(spec.positions)]
+    doubt = found.log_error.exp()
+    remoteness = found.thing.norm(dim=1) + found.goal.norm(dim=1) + 2 * (doubt + found.log_goal_error.exp())
+    beliefs = torch.stack([doubt, found.same_task.sigmoid(), found.slipped.sigmoid(), remoteness], 1).tolist()
+    matches = [Match(*place, offsets[row], *beliefs[row]) for row, place in enumerate(places)]
+    for match, state in zip(matches, states, strict=True):
+        settle(match, state, motion, spec)
+    return matches
+
+
+def offset_loss(offset: Tensor, target: Tensor, log_error: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Each sample's loss and error. The loss flattens for large errors, since some offsets cannot be seen at all."""
+    error = (offset - target).square().sum(1).add(1e-6).sqrt()
+    calibration = 0.0 if log_error is None else error.detach() / log_error.exp() + log_error
+    return (error / TOLERANCE).log1p() + 0.1 * calibration, error.detach()
+
+
+def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))

@@ -1,0 +1,79 @@
+"""A checkpoint's networks and statistics, as one robot uses them."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ravla.backbones import Features, Shape
+from ravla.config import Config
+from ravla.core.devices import fast_math
+from ravla.core.tensors import digest
+from ravla.models.comparer import Comparer
+from ravla.models.expert import Expert
+from ravla.models.pi0.expert import Design, Pi0Expert
+from ravla.models.retriever import Retriever
+from ravla.models.tokens import Sight
+from ravla.robots.spec import ABSOLUTE, RobotSpec
+from ravla.robots.statistics import Motion
+
+
+class Model(nn.Module):
+    background: Tensor
+    expert: Expert  # unless `pi0` is there
+
+    def __init__(
+        self, config: Config, spec: RobotSpec, shape: Shape, motion: Motion, pi0: Design | None = None
+    ) -> None:
+        super().__init__()
+        self.config, self.spec, self.shape, self.motion = config, spec, shape, motion
+        self.register_buffer("background", torch.zeros(shape.cameras, shape.patches, shape.width))
+        self.retriever = Retriever(config.retriever, shape)
+        self.comparer = Comparer(config.comparer, shape, spec)
+        expert = Pi0Expert.blank(pi0, config, shape, spec) if pi0 else Expert(config.expert, shape, spec)
+        self.add_module("expert", expert)
+
+    @property
+    def pi0(self) -> Pi0Expert | None:
+        """The expert, if it is π0's."""
+        expert = self.get_submodule("expert")
+        return expert if isinstance(expert, Pi0Expert) else None
+
+    def adopt(self, spec: RobotSpec, holder: str) -> None:
+        """Act for the robot `spec`, which belongs to `holder`. Raises if the model was trained for another.
+
+        Its own spec may say less: format 1 had one word for all actions, and knew no units.
+        """
+        if spec == self.spec:
+            return
+        ours = self.spec
+        if isinstance(ours.actions, str) and (ours.usual_kind == ABSOLUTE) == (spec.usual_kind == ABSOLUTE):
+            ours = replace(ours, actions=spec.actions, gripper_actions=ours.gripper_actions or spec.gripper_actions)
+        ours.require_same(spec, "the checkpoint", holder)
+        same = (self.spec.targets == spec.targets)[:, None]  # the rest were fitted as another kind, and steer nothing
+        self.spec, self.motion = spec, replace(self.motion, gain=self.motion.gain * same)
+
+    def see(self, features: Features) -> Sight:
+        return Sight.of(features, self.background)
+
+    @property
+    def starts_retrieved(self) -> bool:
+        """Whether a flow that has context starts from its chunks, and not from noise."""
+        return self.config.expert.start == "retrieved" and self.config.expert.context != "prompt"
+
+    @torch.no_grad()
+    def keys(self, features: Features) -> Tensor:
+        """By default the retriever's output joined with the mean patch, which on unseen tasks beats either."""
+        sight, kind, parts = self.see(features), self.config.retriever.key, []
+        if kind != "pooled":
+            with fast_math(self.background.device):
+                parts.append(self.retriever(sight))
+        if kind != "learned":
+            parts.append(F.normalize(sight.patches.float().mean(2).flatten(1), dim=1))
+        return torch.cat(parts, 1) / len(parts) ** 0.5
+
+    def key_fingerprint(self) -> str:
+        """Changes whenever the keys would."""
+        weights = {"background": self.background, **self.retriever.state_dict()}
+        return digest(weights, f"{self.config.retriever.heads} {self.config.retriever.key}")[:16]

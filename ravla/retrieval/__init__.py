@@ -1,1 +1,0 @@
-"""The retriever, and the alignment of demonstrations that trains it."""
