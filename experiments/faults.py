@@ -113,7 +113,7 @@ def raises(task: Task, looks: list[Look], change: Change | None, onset: int = 0,
     """Whether a guard raises from look `onset` on, or `within_s` of motion. None if the looks end before that."""
     guard, spec, moved_s = Guard(), task.spec, 0.0
     period = spec.stride / spec.fps
-    moves = np.diff([state for _, state in looks], axis=0) / task.motion.state_scale
+    moves = np.diff([state for _, state in looks], axis=0) / task.stats.state_scale
     paces = np.linalg.norm(moves[:, spec.arm], axis=1)
     for i in range(max(onset - 3, 0), len(looks)):
         moved_s += period * (i > onset and paces[i - 1] > 0.2 * paces.mean())
@@ -192,7 +192,7 @@ def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> s
         if hindrance == "absent" and isinstance(simulator, MetaWorld):
             world.env._set_obj_xyz(np.array([0.6, 0.9, -2]))
         elif hindrance == "absent":
-            world.scene.placement(world.job.thing)[0][:] = 5, 5, 0.1
+            world.scene.placement(world.job.obj)[0][:] = 5, 5, 0.1
         simulator.step(np.zeros(session.buffer.spec.action_dim))
         for step in range(0, 4 * simulator.max_steps, session.buffer.spec.stride):
             if not (stopped := hindrance == "blocked" and step > simulator.fps / 2):

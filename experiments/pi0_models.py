@@ -12,20 +12,20 @@ from transformers.initialization import no_init_weights
 
 from ravla.buffer.store import Store
 from ravla.models.backbones.light import Dinov2
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 from ravla.sim.metaworld_tasks import TRAIN
 
 WORDS = ["<pad>", "<eos>", "<bos>", "<unk>", *sorted({word for text in TRAIN.values() for word in text.split()})]
 SIDE, WIDTH, LAYERS = 168, 128, 3
 
 
-def save(model: Any, motion: Motion, folder: Path) -> None:
+def save(model: Any, stats: Statistics, folder: Path) -> None:
     """With a tokenizer of the training tasks' words, and the statistics of `motion`."""
     words = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, "<unk>"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<bos>", unk_token="<unk>").save_pretrained(folder)
-    statistics = {"state_mean": motion.state_mean, "state_std": motion.state_scale}
-    statistics |= {"actions_mean": motion.action_mean, "actions_std": motion.action_scale}
+    statistics = {"state_mean": stats.state_mean, "state_std": stats.state_scale}
+    statistics |= {"actions_mean": stats.action_mean, "actions_std": stats.action_scale}
     (folder / "processor_config.json").write_text(json.dumps({name: v.tolist() for name, v in statistics.items()}))
     model.save_pretrained(folder, save_original_format=False)
 

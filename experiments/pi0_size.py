@@ -19,7 +19,7 @@ from ravla.buffer.store import Store
 from ravla.config import load_config, merge
 from ravla.core.processes import keep_freed_memory
 from ravla.models.checkpoint import WEIGHTS
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 from ravla.sim import make_simulator
 from ravla.training.run import train
 
@@ -45,7 +45,7 @@ def prepare() -> None:
     for seed in range(max(COUNTS)):
         store.add(opening(seed))
     if not (BASE / WEIGHTS).exists():
-        pi0_models.save(pi0_models.full_size(), Motion.fit(store.episodes, store.spec), BASE)
+        pi0_models.save(pi0_models.full_size(), Statistics.fit(store.episodes, store.spec), BASE)
     untrained = [f"{part}.steps=0" for part in ("retriever", "comparer", "expert")]
     train([BUFFER], MODEL, load_config("pi0", [f"backbone.source={BASE}", "train.validation=0", *untrained]))
 

@@ -12,7 +12,7 @@ from ravla.buffer.store import Store
 from ravla.core.processes import worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.models.checkpoint import WEIGHTS
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 from ravla.sim.metaworld_tasks import VALIDATION
 
 BUFFER, BASE, MODEL = PLAIN.buffer, RUNS / "pi0-base", RUNS / "pi0-small"
@@ -30,7 +30,7 @@ def train() -> None:
         PLAIN.generate(pool)
     if not BASE.exists():
         store, partial = Store(BUFFER), BASE.with_suffix(".partial")
-        pi0_models.save(pi0_models.small(store), Motion.fit(store.episodes, store.spec), partial)
+        pi0_models.save(pi0_models.small(store), Statistics.fit(store.episodes, store.spec), partial)
         shutil.move(partial, BASE)
     command = ["ravla", "train", BUFFER, "-o", MODEL, "--config=pi0", f"backbone.source={BASE}", *SETTINGS]
     subprocess.run([sys.executable, "-m", *command], check=True)

@@ -18,7 +18,7 @@ FRESH = 300  # the seed of the episodes that are queried
 
 def aligned_found(taught: Policy, fresh: Policy) -> dict:
     """How often the nearest segment of a taught demonstration lies on its DTW path with a fresh episode."""
-    hits, spec, scale = defaultdict(list), taught.buffer.spec, taught.buffer.caches.encoder.model.motion.action_scale
+    hits, spec, scale = defaultdict(list), taught.buffer.spec, taught.buffer.caches.encoder.model.stats.action_scale
     keys = {
         "key": lambda caches, episode: caches.keys(episode),
         "learned half": lambda caches, episode: caches.keys(episode)[:, : taught.config.retriever.width],

@@ -14,7 +14,7 @@ from ravla.buffer.caches import Encoder
 from ravla.buffer.store import Store
 from ravla.models.checkpoint import Checkpoint
 from ravla.training.objectives import ComparerObjective
-from ravla.training.robots import Robot, read_items
+from ravla.training.robots import RobotData, read_items
 
 BUDGET = ["retriever.steps=0", "expert.steps=0", "comparer.steps=300", "train.split=task", "train.validation=0.2"]
 ROWS = {"alone": "none", "from-the-sawyer": str(RUNS / "pretrained")}
@@ -25,7 +25,7 @@ BATCHES = 30
 def errors(checkpoint: Checkpoint) -> dict:
     """Of the offsets on the held-out tasks, in units of the state's spread: the mean, and a 95% interval's half."""
     items = read_items([Store(PANDA.buffer)], Encoder(checkpoint.config.backbone, torch.device("cpu")))
-    held_out = Robot.of(items, checkpoint.config.train, checkpoint).held_out
+    held_out = RobotData.of(items, checkpoint.config.train, checkpoint).held_out
     objective = ComparerObjective(checkpoint.models["libero"]).eval()
     batches = [objective(objective.draw(held_out, np.random.default_rng(seed))) for seed in range(BATCHES)]
     found = {name: np.array([float(batch[name]) for batch in batches]) for name in ("error", "unaimed_error")}

@@ -107,7 +107,7 @@ def vlm() -> dict[str, Any]:
 
     def untrained(context: str, method: str, k: int) -> Policy:
         own = load_config("smolvlm2", [f"expert.context={context}", f"policy.k={k}"])
-        model = Model(own, bundled.spec, shape, bundled.motion).eval().requires_grad_(False)
+        model = Model(own, bundled.spec, shape, bundled.stats).eval().requires_grad_(False)
         return Policy(Buffer(store, Checkpoint([model]), own.backbone, CPU), method)
 
     store = Store(None)
@@ -175,11 +175,13 @@ def training() -> dict[str, Any]:
     caches = Caches(Store(buffer_of(SHOWN)), Encoder(config.backbone, CPU))
     items = [Item(episode, caches) for episode in caches.store.episodes]
     frames = {item: np.stack(list(item.episode.frames())) for item in items}
-    pair_up(items, items, bundled.motion, 0)
-    model, sampler = Model(config, bundled.spec, caches.shape, bundled.motion), Sampler(items)
+    pair_up(items, items, bundled.stats, 0)
+    model, sampler = Model(config, bundled.spec, caches.shape, bundled.stats), Sampler(items)
 
     def through_backbone(segments: Any) -> Any:
-        return model.see(caches.encoder.backbone.encode(np.stack([frames[item][i] for item, i in segments]), "a task"))
+        return model.centre(
+            caches.encoder.backbone.encode(np.stack([frames[item][i] for item, i in segments]), "a task")
+        )
 
     @torch.enable_grad()
     def step(objective: Any, optimiser: Muon) -> None:

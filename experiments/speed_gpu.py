@@ -68,7 +68,7 @@ def gpu_agreement() -> dict[str, Any]:
         features = policy.buffer.caches.features(policy.buffer.episodes[0], 0, 8).patches.float()
         act = acting(policy, seen, words)
         found.append(
-            (features, np.stack([act().actions for _ in seen]) / policy.buffer.caches.encoder.model.motion.action_scale)
+            (features, np.stack([act().actions for _ in seen]) / policy.buffer.caches.encoder.model.stats.action_scale)
         )
     features, actions = zip(*found, strict=True)
     cosine, gap = float(torch.cosine_similarity(*features, dim=-1).min()), float(np.abs(np.subtract(*actions)).mean())
@@ -85,7 +85,7 @@ def gpu_chunk() -> dict[str, Any]:
     # Each of 8 layers has two attentions, which makes the paper's 16 blocks; they attend to all 256 tokens of a camera.
     expert = ExpertConfig(width=1536 // SHRINK, heads=32, layers=8, grid=16)
     config = Config(BackboneConfig(f"{__name__}:PaperSized"), expert=expert, policy=PolicyConfig(k=1))
-    model = Model(config, bundled.spec, Shape(2, 256, 2048 // SHRINK, 2048 // SHRINK), bundled.motion)
+    model = Model(config, bundled.spec, Shape(2, 256, 2048 // SHRINK, 2048 // SHRINK), bundled.stats)
     checkpoint = Checkpoint([model.eval().requires_grad_(False)]).to(DEVICE)
     large = Policy(Buffer(Store(None), checkpoint, config.backbone, DEVICE))
     large.teach(shown[:1])

@@ -15,8 +15,10 @@ CODE_SCALE = 8.0  # a token is layer-normalised, multiplied by this and rounded 
 
 
 class Features(NamedTuple):
-    patches: Tensor  # int8 (B, cameras, G * G, D)
-    text: Tensor  # int8 (B, E)
+    """int8 as they are cached, and floats once a model has centred them."""
+
+    patches: Tensor  # (B, cameras, G * G, D)
+    text: Tensor  # (B, E)
 
     def take(self, rows: slice | Tensor | list[int]) -> "Features":
         return Features(self.patches[rows], self.text[rows])

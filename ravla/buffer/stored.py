@@ -117,7 +117,7 @@ class StoredEpisode:
         self.steps: int = header["steps"]
         self.retrievable: bool = header["retrievable"]
         self.variant: str = header["variant"]
-        self.motion: str = header["motion"]  # a hash of states and actions, whatever the wording and cameras
+        self.trajectory_hash: str = header["motion"]  # of states and actions, whatever the wording and cameras
         self.blank_cameras: list[str] = header["blank"]
         self.added: int = header["added"]
 

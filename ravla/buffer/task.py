@@ -14,7 +14,7 @@ from ravla.core.progress import track
 from ravla.robots.grasps import Grasps
 from ravla.robots.limits import Limits
 from ravla.robots.stalls import Stalls
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 SAMPLE = 64  # episodes that stand for a task too large to read
 
@@ -45,15 +45,15 @@ class Task:
         self.episodes, self.sample = list(self._index.episodes), list(keys)
         self.keys = _KeysOnDisk(self.episodes, caches) if large else keys
         self.instruction, self.spec = self.episodes[0].instruction, self.episodes[0].spec
-        self.trained = caches.encoder.model.motion if caches.encoder.model else None
+        self.trained = caches.encoder.model.stats if caches.encoder.model else None
 
     def search(self, key: np.ndarray, k: int) -> list[search.Hit]:
         """Episode, segment and similarity of the `k` nearest segments."""
         return self._index.search(key, k)
 
     @cached_property
-    def motion(self) -> Motion:
-        return Motion.fit(self.sample, self.spec)
+    def stats(self) -> Statistics:
+        return Statistics.fit(self.sample, self.spec)
 
     @cached_property
     def states(self) -> np.ndarray:
@@ -64,15 +64,15 @@ class Task:
 
     @cached_property
     def limits(self) -> Limits:
-        return Limits(self.sample, self.motion, self.spec, self.trained)
+        return Limits(self.sample, self.stats, self.spec, self.trained)
 
     @cached_property
     def grasps(self) -> Grasps:
-        return Grasps(self.sample, self.motion, self.spec, self.trained)
+        return Grasps(self.sample, self.stats, self.spec, self.trained)
 
     @cached_property
     def stalls(self) -> Stalls:
-        return Stalls(self.sample, self.motion, self.spec)
+        return Stalls(self.sample, self.stats, self.spec)
 
     @cached_property
     def usual_distance(self) -> float:

@@ -15,7 +15,7 @@ from ravla.core.progress import track
 from ravla.inspection.plots import action_charts, write_page
 from ravla.policy.policy import Policy
 from ravla.policy.session import Session
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 BASELINES = ("replay", "track")
 HOLD = "hold still"
@@ -38,11 +38,13 @@ def predict_held_out(policy: Policy) -> list[Prediction]:
         raise buffer.store.empty_error()
     model = buffer.model_for(buffer.spec)
     seen = buffer.checkpoint.trained_on if buffer.checkpoint else set()
-    unseen = [episode for episode in episodes if episode.motion not in seen]
+    unseen = [episode for episode in episodes if episode.trajectory_hash not in seen]
     by_task: dict[str, list[StoredEpisode]] = {}
     for episode in episodes:
         by_task.setdefault(normalised(episode.instruction), []).append(episode)
-    others = {e: [o for o in by_task[normalised(e.instruction)] if o.motion != e.motion] for e in unseen}
+    others = {
+        e: [o for o in by_task[normalised(e.instruction)] if o.trajectory_hash != e.trajectory_hash] for e in unseen
+    }
     scored = [episode for episode in unseen if others[episode]]
     if not scored:
         found = "none has a second demonstration of its task" if unseen else "the checkpoint trained on all of them"
@@ -52,14 +54,14 @@ def predict_held_out(policy: Policy) -> list[Prediction]:
         )
     baselines = BASELINES if model is None or model.config.expert.context != "none" else ()
     policies = {policy.method: policy} | {m: Policy(buffer, m) for m in baselines if m != policy.method}
-    motion = Motion.fit(episodes, buffer.spec)
+    stats = Statistics.fit(episodes, buffer.spec)
     return [
-        _predict(episode, Task(others[episode], buffer.caches), policies, motion)
+        _predict(episode, Task(others[episode], buffer.caches), policies, stats)
         for episode in track(scored, "Scoring episodes", len(scored))
     ]
 
 
-def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], motion: Motion) -> Prediction:
+def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], stats: Statistics) -> Prediction:
     spec, caches = episode.spec, next(iter(policies.values())).buffer.caches
     sessions = {method: Session(policy, recorded=True) for method, policy in policies.items()}
     chunks: dict[str, list[np.ndarray]] = {method: [] for method in [*sessions, HOLD]}
@@ -77,7 +79,7 @@ def _predict(episode: StoredEpisode, task: Task, policies: dict[str, Policy], mo
         episode,
         {method: np.concatenate(rows[:, : spec.stride])[: len(episode)] for method, rows in stacked.items()},
         {
-            m: float(np.sqrt(np.mean((spec.action_space.difference(rows[recorded], truth) / motion.action_scale) ** 2)))
+            m: float(np.sqrt(np.mean((spec.action_space.difference(rows[recorded], truth) / stats.action_scale) ** 2)))
             for m, rows in stacked.items()
         },
     )

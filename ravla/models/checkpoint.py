@@ -18,7 +18,7 @@ from ravla.models.pi0.expert import Design
 from ravla.models.pi0.release import Release, is_release
 from ravla.models.sharing import blocks, is_shared, shared_tensors
 from ravla.robots.spec import RobotSpec
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 WEIGHTS = "model.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
@@ -29,7 +29,7 @@ class Checkpoint:
 
     def __init__(self, models: Sequence[Model], trained_on: Iterable[str] = (), checksum: str = "") -> None:
         self.models, self.config = {model.spec.name: model for model in models}, models[0].config
-        self.trained_on = set(trained_on)  # the `motion` hash of every episode that shaped the weights or statistics
+        self.trained_on = set(trained_on)  # the trajectory hashes of the episodes that shaped it
         self.checksum = checksum  # of the file that it was loaded from
 
     def to(self, device: torch.device) -> "Checkpoint":
@@ -51,7 +51,7 @@ class Checkpoint:
         tensors = {name: value if name.startswith(exact) else value.half() for name, value in self.weights().items()}
         robots = []
         for i, model in enumerate(self.models.values()):
-            tensors |= {f"robots.{i}.motion.{name}": torch.tensor(row) for name, row in asdict(model.motion).items()}
+            tensors |= {f"robots.{i}.motion.{name}": torch.tensor(row) for name, row in asdict(model.stats).items()}
             design = {"pi0": asdict(model.pi0.design)} if model.pi0 else {}
             robots.append({"spec": model.spec.to_dict(), "shape": model.shape, **design})
         if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
@@ -92,10 +92,10 @@ class Checkpoint:
 
 
 def _read_model(config: Config, robot: dict[str, Any], prefix: str, tensors: dict[str, Tensor]) -> Model:
-    motion = Motion(**{field.name: tensors[f"{prefix}motion.{field.name}"].numpy() for field in fields(Motion)})
+    stats = Statistics(**{field.name: tensors[f"{prefix}motion.{field.name}"].numpy() for field in fields(Statistics)})
     pi0 = Design.from_dict(robot["pi0"]) if config.backbone.name == PI0 else None
     with torch.random.fork_rng([]):  # initialising the networks must not move the caller's random state
-        model = Model(config, RobotSpec.from_dict(robot["spec"]), Shape(*robot["shape"]), motion, pi0)
+        model = Model(config, RobotSpec.from_dict(robot["spec"]), Shape(*robot["shape"]), stats, pi0)
     own = {name: tensors[prefix + name] for name in model.state_dict() if not is_shared(name)}
     model.load_state_dict(blocks(tensors, model) | own)
     return model.eval().requires_grad_(False)

@@ -12,12 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ravla.backbones import Shape
+from ravla.backbones import Features, Shape
 from ravla.config import ComparerConfig
-from ravla.models.tokens import Sight
 from ravla.robots.aiming import Match, segment_at, settle
 from ravla.robots.spec import RobotSpec
-from ravla.robots.statistics import Motion, Trajectory
+from ravla.robots.statistics import Statistics, Trajectory
 
 LOOK_AHEAD = (1, 2, 4, 7, 11)  # segments; where the demonstration goes next shows which object matters
 MATCH, LOOKS, TOKEN, HEADS = 64, 8, 64, 4
@@ -28,7 +27,7 @@ TOLERANCE = 0.1  # offset errors are counted in this share of the state's spread
 class Comparison(NamedTuple):
     """Offsets are (B, positions), in units of the state's spread. The rest is (B,)."""
 
-    thing: Tensor  # the offset of the object that is handled
+    obj: Tensor  # the offset of the object that is handled
     goal: Tensor  # the offset of the place where it ends up
     carried: Tensor  # 0 to 1: how far the demonstration's path from here depends on the goal, and not the object
     log_error: Tensor  # the log of the error expected in `offset`
@@ -39,16 +38,16 @@ class Comparison(NamedTuple):
     @property
     def offset(self) -> Tensor:
         """What to add to the demonstration's path."""
-        return torch.lerp(self.thing, self.goal, self.carried[:, None])
+        return torch.lerp(self.obj, self.goal, self.carried[:, None])
 
 
-def describe(state: np.ndarray, shown: np.ndarray, segment: int, motion: Motion, spec: RobotSpec) -> np.ndarray:
+def describe(state: np.ndarray, demo: np.ndarray, segment: int, stats: Statistics, spec: RobotSpec) -> np.ndarray:
     """The comparer's numbers: the robot's `state` beside the states `shown` by a demonstration, around `segment`."""
-    last, step = len(shown) - 1, segment * spec.stride
+    last, step = len(demo) - 1, segment * spec.stride
     others = np.clip([*(step + n * spec.stride for n in (-4, -1, *LOOK_AHEAD)), last], 0, last)
-    now = motion.normalised(state, spec)
-    then = now + spec.state_space.difference(shown[step], state) / motion.state_scale
-    path = spec.state_space.difference(shown[others], shown[step]) / motion.state_scale
+    now = stats.normalised(state, spec)
+    then = now + spec.state_space.difference(demo[step], state) / stats.state_scale
+    path = spec.state_space.difference(demo[others], demo[step]) / stats.state_scale
     remaining = min((last - step) / spec.stride / LOOK_AHEAD[-1], 2)
     return np.concatenate([now - then, now, then, path.ravel(), [remaining]]).astype(np.float32)
 
@@ -97,8 +96,8 @@ class Matcher(nn.Module):
         rows = shape.patches * torch.arange(shape.patches)[:, None]
         self.register_buffer("neighbours", rows + around[..., 0] * shape.side + around[..., 1], persistent=False)
 
-    def _read(self, sight: Sight) -> tuple[Tensor, Tensor]:
-        key, looks = self.project(sight.patches).split([MATCH, LOOKS], -1)
+    def _read(self, features: Features) -> tuple[Tensor, Tensor]:
+        key, looks = self.project(features.patches).split([MATCH, LOOKS], -1)
         key = key.contiguous()
         size = (key * key).sum(-1, True).add(0.05).rsqrt()  # background is short, and then matches nothing well
         if self.training:  # half of the samples must do without appearance
@@ -112,7 +111,7 @@ class Matcher(nn.Module):
         spread = (expected[..., 2:] - expected[..., :2].square().sum(-1, True)).clamp(min=0).add(0.01).log() / 2
         return expected[..., :2] - self.coordinates[:, :2], spread, nearby / 8
 
-    def forward(self, now: Sight, then: Sight) -> tuple[Tensor, Tensor]:
+    def forward(self, now: Features, then: Features) -> tuple[Tensor, Tensor]:
         (keys_now, looks_now), (keys_then, looks_then) = self._read(now), self._read(then)
         queries = keys_then * self.log_sharpness.exp().to(keys_then.dtype)
         moved, spread, nearby = self._find(queries, keys_now)
@@ -149,7 +148,7 @@ class Comparer(nn.Module):
         self.updates = nn.ModuleList(_mlp(read + width, width, width) for _ in range(config.layers))
         self.head = _mlp(width, width, 4 * len(self.positions) + 5)
 
-    def forward(self, now: Sight, then: Sight, numbers: Tensor) -> Comparison:
+    def forward(self, now: Features, then: Features, numbers: Tensor) -> Comparison:
         summary = self.numbers(numbers).float()
         tokens, geometry = self.matcher(now, then)
         batch, cameras = tokens.shape[:2]
@@ -167,30 +166,30 @@ class Comparer(nn.Module):
             out = self.head(F.layer_norm(summary, summary.shape[-1:]))
         # A camera on the hand sees the offset less the hand's own displacement, which is known exactly.
         seen, share = out[:, 5:].view(batch, 2, 2, -1).unbind(1)
-        thing, goal = (seen + share.sigmoid() * numbers.index_select(1, self.positions)[:, None]).unbind(1)
-        return Comparison(thing, goal, out[:, 0].sigmoid(), *out[:, 1:5].T)
+        obj, goal = (seen + share.sigmoid() * numbers.index_select(1, self.positions)[:, None]).unbind(1)
+        return Comparison(obj, goal, out[:, 0].sigmoid(), *out[:, 1:5].T)
 
 
 def compare(
     comparer: Comparer,
-    now: Sight,
-    then: Sight,
+    now: Features,
+    then: Features,
     states: np.ndarray,
     places: Sequence[tuple[Trajectory, int]],
-    motion: Motion,
+    stats: Statistics,
     spec: RobotSpec,
 ) -> list[Match]:
     """One settled match for each row: the observation (`now`, `states`) against a demonstration's step and frame."""
     rows = list(zip(states, places, strict=True))
-    numbers = [describe(state, d.states, segment_at(d, step, spec), motion, spec) for state, (d, step) in rows]
+    numbers = [describe(state, d.states, segment_at(d, step, spec), stats, spec) for state, (d, step) in rows]
     found = comparer(now, then, torch.tensor(np.stack(numbers), device=now.patches.device))
-    offsets = found.offset.cpu().numpy() * motion.state_scale[list(spec.positions)]
-    doubt = found.log_error.exp()
-    remoteness = found.thing.norm(dim=1) + found.goal.norm(dim=1) + 2 * (doubt + found.log_goal_error.exp())
-    beliefs = torch.stack([doubt, found.same_task.sigmoid(), found.slipped.sigmoid(), remoteness], 1).tolist()
+    offsets = found.offset.cpu().numpy() * stats.state_scale[list(spec.positions)]
+    uncertainty = found.log_error.exp()
+    distance = found.obj.norm(dim=1) + found.goal.norm(dim=1) + 2 * (uncertainty + found.log_goal_error.exp())
+    beliefs = torch.stack([uncertainty, found.same_task.sigmoid(), found.slipped.sigmoid(), distance], 1).tolist()
     matches = [Match(*place, offsets[row], *beliefs[row]) for row, place in enumerate(places)]
     for match, state in zip(matches, states, strict=True):
-        settle(match, state, motion, spec)
+        settle(match, state, stats, spec)
     return matches
 
 

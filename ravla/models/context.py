@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ravla.models.tokens import Sight
-from ravla.robots.aiming import Match, aimed_chunk, gaps, shown_chunk, weights
+from ravla.backbones import Features
+from ravla.robots.aiming import Match, aimed_chunk, demo_chunk, gaps, weights
 from ravla.robots.spec import RobotSpec
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 
 class Context(NamedTuple):
     """K retrieved segments for each of B samples, best first. Numbers are normalised."""
 
-    sight: Sight  # of B * K frames
+    features: Features  # of B * K frames
     state_gap: Tensor  # (B, K, S): the segment's state, shifted by the offset, less the robot's
     chunk: Tensor  # (B, K, window, A): the segment's own actions
 
@@ -29,7 +29,7 @@ def layer_ranks(segments: int, layers: int) -> list[int]:
 
 
 def guide(
-    matches: Sequence[Match], then: Sight, states: np.ndarray, motion: Motion, spec: RobotSpec
+    matches: Sequence[Match], then: Features, states: np.ndarray, stats: Statistics, spec: RobotSpec
 ) -> tuple[Tensor, Context]:
     """The flow's start (B, window, A) and the context, for B `states` with K consecutive `matches` each.
 
@@ -42,10 +42,10 @@ def guide(
         return torch.tensor(np.stack(values), dtype=torch.float32, device=then.patches.device).unflatten(0, (-1, count))
 
     def normalised(chunk: np.ndarray) -> np.ndarray:
-        return (chunk - motion.action_mean) / motion.action_scale
+        return (chunk - stats.action_mean) / stats.action_scale
 
-    aimed = stacked([normalised(aimed_chunk(match, state, motion, spec)) for match, state in rows])
+    aimed = stacked([normalised(aimed_chunk(match, state, stats, spec)) for match, state in rows])
     shares = stacked([share for row in range(0, len(rows), count) for share in weights(matches[row : row + count])])
-    gap = stacked([gaps(match, np.array([match.step]), state, spec)[0] / motion.state_scale for match, state in rows])
-    shown = stacked([normalised(shown_chunk(match.shown, match.step, state, motion, spec)) for match, state in rows])
-    return (aimed * shares[..., None, None]).sum(1), Context(then, gap, shown)
+    gap = stacked([gaps(match, np.array([match.step]), state, spec)[0] / stats.state_scale for match, state in rows])
+    demo = stacked([normalised(demo_chunk(match.demo, match.step, state, stats, spec)) for match, state in rows])
+    return (aimed * shares[..., None, None]).sum(1), Context(then, gap, demo)

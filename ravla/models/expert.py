@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ravla.backbones import Shape
+from ravla.backbones import Features, Shape
 from ravla.config import ExpertConfig
 from ravla.models.context import Context, layer_ranks
 from ravla.models.flow import Field
-from ravla.models.tokens import Sight, TokenReader
+from ravla.models.tokens import TokenReader
 from ravla.robots.spec import RobotSpec
 
 
@@ -68,13 +68,13 @@ class Expert(nn.Module):
         """One action after another, so that a robot with fewer uses the first columns of a shared layer."""
         return F.pad(chunk, (0, 0, 0, -chunk.shape[-2] % self.stride)).unflatten(-2, (-1, self.stride)).mT.flatten(-2)
 
-    def present(self, sight: Sight, state: Tensor) -> Tensor:
+    def present(self, features: Features, state: Tensor) -> Tensor:
         """The tokens of the current observation: (B, N, width)."""
-        return torch.cat([self.reader(sight), self.state(state)[:, None]], 1)
+        return torch.cat([self.reader(features), self.state(state)[:, None]], 1)
 
     def segments(self, context: Context) -> Tensor:
         """The tokens of each retrieved segment: (B, K, M, width)."""
-        frames = self.reader(context.sight).unflatten(0, context.chunk.shape[:2])
+        frames = self.reader(context.features).unflatten(0, context.chunk.shape[:2])
         gap = self.state_gap(4 * context.state_gap.clamp(-2, 2))[:, :, None]
         return torch.cat([frames, gap, self.shown_actions(self._group(context.chunk)) + self.steps], 2) + self.retrieved
 

@@ -6,17 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ravla.backbones import Features, Shape
+from ravla.backbones import CODE_SCALE, Features, Shape
 from ravla.config import Config
-from ravla.core.devices import fast_math
+from ravla.core.devices import fast_dtype, fast_math
 from ravla.core.tensors import digest
 from ravla.models.comparer import Comparer
 from ravla.models.expert import Expert
 from ravla.models.pi0.expert import Design, Pi0Expert
 from ravla.models.retriever import Retriever
-from ravla.models.tokens import Sight
 from ravla.robots.spec import ABSOLUTE, RobotSpec
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 
 class Model(nn.Module):
@@ -24,10 +23,10 @@ class Model(nn.Module):
     expert: Expert  # unless `pi0` is there
 
     def __init__(
-        self, config: Config, spec: RobotSpec, shape: Shape, motion: Motion, pi0: Design | None = None
+        self, config: Config, spec: RobotSpec, shape: Shape, stats: Statistics, pi0: Design | None = None
     ) -> None:
         super().__init__()
-        self.config, self.spec, self.shape, self.motion = config, spec, shape, motion
+        self.config, self.spec, self.shape, self.stats = config, spec, shape, stats
         self.register_buffer("background", torch.zeros(shape.cameras, shape.patches, shape.width))
         self.retriever = Retriever(config.retriever, shape)
         self.comparer = Comparer(config.comparer, shape, spec)
@@ -52,10 +51,13 @@ class Model(nn.Module):
             ours = replace(ours, actions=spec.actions, gripper_actions=ours.gripper_actions or spec.gripper_actions)
         ours.require_same(spec, "the checkpoint", holder)
         same = (self.spec.targets == spec.targets)[:, None]  # the rest were fitted as another kind, and steer nothing
-        self.spec, self.motion = spec, replace(self.motion, gain=self.motion.gain * same)
+        self.spec, self.stats = spec, replace(self.stats, gain=self.stats.gain * same)
 
-    def see(self, features: Features) -> Sight:
-        return Sight.of(features, self.background)
+    def centre(self, features: Features) -> Features:
+        """As the networks read them: floats, less the mean of each patch position over the training set."""
+        device, dtype = self.background.device, fast_dtype(self.background.device)
+        patches = features.patches.to(device, dtype).sub_(self.background.to(dtype)).div_(CODE_SCALE)
+        return Features(patches, features.text.to(device, dtype) / CODE_SCALE)
 
     @property
     def starts_retrieved(self) -> bool:
@@ -65,12 +67,12 @@ class Model(nn.Module):
     @torch.no_grad()
     def keys(self, features: Features) -> Tensor:
         """By default the retriever's output joined with the mean patch, which on unseen tasks beats either."""
-        sight, kind, parts = self.see(features), self.config.retriever.key, []
+        features, kind, parts = self.centre(features), self.config.retriever.key, []
         if kind != "pooled":
             with fast_math(self.background.device):
-                parts.append(self.retriever(sight))
+                parts.append(self.retriever(features))
         if kind != "learned":
-            parts.append(F.normalize(sight.patches.float().mean(2).flatten(1), dim=1))
+            parts.append(F.normalize(features.patches.float().mean(2).flatten(1), dim=1))
         return torch.cat(parts, 1) / len(parts) ** 0.5
 
     def key_fingerprint(self) -> str:

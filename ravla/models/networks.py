@@ -48,7 +48,7 @@ class Networks:
         # One segment for each layer, best first: however many were retrieved, each layer then gets its own.
         ranks = [0] if fast else layer_ranks(context.chunk.shape[1], settings.layers)[::-1]
         rows, steps = torch.tensor(ranks, device=self.device), 1 if fast else settings.flow_steps
-        frames = (part.index_select(0, rows) for part in context.sight)
+        frames = (part.index_select(0, rows) for part in context.features)
         numbers = (part.index_select(1, rows) for part in (context.state_gap, context.chunk))
         return self._flow(steps)(*now, state, start, *frames, *numbers)[0]
 
@@ -56,7 +56,7 @@ class Networks:
         return [self.model.keys(Features(patches, text))]
 
     def _make_comparison(self, *inputs: Tensor) -> Comparison:
-        now, then = self.model.see(Features(*inputs[:2])), self.model.see(Features(*inputs[2:4]))
+        now, then = self.model.centre(Features(*inputs[:2])), self.model.centre(Features(*inputs[2:4]))
         return self.model.comparer(now, then, inputs[4])
 
     def _make_chunk(
@@ -64,6 +64,6 @@ class Networks:
     ) -> list[Tensor]:
         model, segments = self.model, None
         if shown:
-            segments = model.expert.segments(Context(model.see(Features(*shown[:2])), *shown[2:]))
-        field = model.expert.field(model.expert.present(model.see(Features(patches, text)), state), segments)
+            segments = model.expert.segments(Context(model.centre(Features(*shown[:2])), *shown[2:]))
+        field = model.expert.field(model.expert.present(model.centre(Features(patches, text)), state), segments)
         return [integrate(field, start, steps)]

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ravla.backbones import Shape
+from ravla.backbones import Features, Shape
 from ravla.config import RetrieverConfig
-from ravla.models.tokens import Sight, TokenReader
+from ravla.models.tokens import TokenReader
 
 
 class Retriever(nn.Module):
@@ -24,8 +24,8 @@ class Retriever(nn.Module):
             )
         )
 
-    def forward(self, sight: Sight) -> Tensor:
-        return F.normalize(self.layers(self.reader(sight)).float().mean(1), dim=1)
+    def forward(self, features: Features) -> Tensor:
+        return F.normalize(self.layers(self.reader(features)).float().mean(1), dim=1)
 
 
 def alignment_loss(anchors: Tensor, candidates: Tensor, aligned: Tensor, temperature: float) -> Tensor:

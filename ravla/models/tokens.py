@@ -1,33 +1,14 @@
-"""What a backbone makes of an observation, in the form that is cached and that every network reads."""
-
-from typing import NamedTuple
+"""Features as a short sequence of tokens."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ravla.backbones import CODE_SCALE, Features, Shape
-from ravla.core.devices import fast_dtype
-
-
-class Sight(NamedTuple):
-    """Features as the networks read them: floats, less the mean of each patch position over the training set."""
-
-    patches: Tensor  # (B, cameras, G * G, D)
-    text: Tensor  # (B, E)
-
-    @classmethod
-    def of(cls, features: Features, background: Tensor) -> "Sight":
-        dtype = fast_dtype(background.device)
-        patches = features.patches.to(background.device, dtype).sub_(background.to(dtype)).div_(CODE_SCALE)
-        return cls(patches, features.text.to(background.device, dtype) / CODE_SCALE)
-
-    def take(self, rows: slice | Tensor | list[int]) -> "Sight":
-        return Sight(self.patches[rows], self.text[rows])
+from ravla.backbones import Features, Shape
 
 
 class TokenReader(nn.Module):
-    """A `Sight` as a short sequence: `grid` x `grid` tokens for each camera, then one for the text."""
+    """Centred features become `grid` x `grid` tokens for each camera, then one for the text."""
 
     def __init__(self, shape: Shape, grid: int, width: int) -> None:
         super().__init__()
@@ -41,8 +22,10 @@ class TokenReader(nn.Module):
             "pooling", F.adaptive_avg_pool2d(one_hot, grid).flatten(1).T.contiguous(), persistent=False
         )
 
-    def forward(self, sight: Sight) -> Tensor:
-        images = self.merged(self.pooling @ self.patch(sight.patches)) + self.places
+    def forward(self, features: Features) -> Tensor:
+        images = self.merged(self.pooling @ self.patch(features.patches)) + self.places
         # Most instructions are unseen ones, so the text is often hidden in training.
-        text = self.text(sight.text[:, None] * F.dropout(torch.ones_like(sight.text[:, None, :1]), 0.5, self.training))
+        text = self.text(
+            features.text[:, None] * F.dropout(torch.ones_like(features.text[:, None, :1]), 0.5, self.training)
+        )
         return torch.cat([images.flatten(1, 2), text], 1)

@@ -211,12 +211,12 @@ class Buffer:
         if (model := self.model_for(spec)) is None:
             return
         tables = {
-            "state": (spec.state_space.near(episode.states, model.motion.state_mean), model.motion.state_range),
-            "action": (spec.action_space.near(episode.actions, model.motion.action_mean), model.motion.action_range),
+            "state": (spec.state_space.near(episode.states, model.stats.state_mean), model.stats.state_range),
+            "action": (spec.action_space.near(episode.actions, model.stats.action_mean), model.stats.action_range),
         }
         columns = spec.state_space.plain(spec.positions)
         placed = episode.states[:, columns]
-        if moves(episode) and (ratio := unit_ratio(placed, model.motion.state_range[:, columns])):
+        if moves(episode) and (ratio := unit_ratio(placed, model.stats.state_range[:, columns])):
             raise RobotError(
                 f"{name} has its state from {placed.min():.4g} to {placed.max():.4g}, which beside what the "
                 f"checkpoint knows of the robot {spec.name!r} is {likely_cause(ratio)}. Convert its units."

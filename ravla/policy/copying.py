@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from ravla.policy.playback import Course
-from ravla.robots.aiming import Match, aimed_chunk, settle, shown_chunk
-from ravla.robots.statistics import Motion
+from ravla.policy.playback import Playback
+from ravla.robots.aiming import Match, aimed_chunk, demo_chunk, settle
+from ravla.robots.statistics import Statistics
 
 
-def replayed(course: Course, key: np.ndarray) -> np.ndarray:
+def replayed(playback: Playback, key: np.ndarray) -> np.ndarray:
     """The actions of the segment that is nearest to `key`."""
-    course.jump(course.task.search(key, 1)[0], ends=True)
-    return shown_chunk(*course.places[0], course.state, course.task.motion, course.task.spec)
+    playback.jump(playback.task.search(key, 1)[0], ends=True)
+    return demo_chunk(*playback.places[0], playback.state, playback.task.stats, playback.task.spec)
 
 
-def tracked(course: Course, motion: Motion) -> np.ndarray:
+def tracked(playback: Playback, stats: Statistics) -> np.ndarray:
     """The followed demonstration's actions, steered onto its path."""
-    episode, step = course.places[0]
+    episode, step = playback.places[0]
     match = Match(episode, step, offset=np.zeros(len(episode.spec.positions), np.float32))
-    settle(match, course.state, motion, episode.spec)
-    course.follow([(episode, match.step)], [match])
-    return aimed_chunk(match, course.state, motion, episode.spec)
+    settle(match, playback.state, stats, episode.spec)
+    playback.follow([(episode, match.step)], [match])
+    return aimed_chunk(match, playback.state, stats, episode.spec)

@@ -32,11 +32,11 @@ def flowed(
     context: Context | None = None,
 ) -> np.ndarray:
     """The chunk in the robot's units, from the `retrieved` one and its segments, or with no `context` from noise."""
-    motion, spec = networks.model.motion, networks.model.spec
-    state = torch.from_numpy(motion.normalised(look.state, spec)).float()[None]
+    stats, spec = networks.model.stats, networks.model.spec
+    state = torch.from_numpy(stats.normalised(look.state, spec)).float()[None]
     if retrieved is not None and networks.model.starts_retrieved:
         chunk = torch.lerp(retrieved, networks.flow(now, state, retrieved, context, settings.fast), settings.refinement)
     else:
         noise = torch.randn(1, spec.window, spec.action_dim, generator=look.noise)
         chunk = networks.flow(now, state, noise, context, fast=False)
-    return chunk[0].cpu().numpy() * motion.action_scale + motion.action_mean
+    return chunk[0].cpu().numpy() * stats.action_scale + stats.action_mean

@@ -10,7 +10,7 @@ from ravla.buffer.task import Task
 from ravla.core.errors import ObservationError
 from ravla.policy.cameras import CameraGuard
 from ravla.policy.views import Views
-from ravla.robots.statistics import Motion, far_outside
+from ravla.robots.statistics import Statistics, far_outside
 from ravla.robots.units import FACTORS, likely_cause, unit_ratio
 
 ASTRAY = 0.2  # of the spread, in the mean: a state nearer than this to a demonstrated one is not doubted
@@ -30,15 +30,15 @@ class Guard:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The frames and the state as the policy reads them, `steps` after the last. Raises if a sensor is at fault."""
         frames, state = live_frames(images, task.spec), live_state(state, task.spec)
-        require_demonstrated(state, task, task.trained or task.motion)
+        require_demonstrated(state, task, task.trained or task.stats)
         if task not in _views:
-            _views[task] = Views(task.sample, task.motion)
+            _views[task] = Views(task.sample, task.stats)
         self._cameras = self._cameras or CameraGuard(task.spec)
         self.suspicions = self._cameras.check(frames, state, _views[task], steps)
         return frames, state
 
 
-def require_demonstrated(state: np.ndarray, task: Task, motion: Motion) -> None:
+def require_demonstrated(state: np.ndarray, task: Task, stats: Statistics) -> None:
     """Refuse a state in other units, of zeros, or far outside what the demonstrations and the checkpoint know."""
     spec, placed = task.spec, list(task.spec.positions)
     if not state[spec.arm].any() and _distance(state, task, [1.0])[0] > ASTRAY / 4:
@@ -49,10 +49,10 @@ def require_demonstrated(state: np.ndarray, task: Task, motion: Motion) -> None:
     if (scaled := _distance(state, task, [1.0, *FACTORS]))[0] > ASTRAY and scaled.min() < FAR_BETTER * scaled[0]:
         cause = likely_cause(1 / list(FACTORS)[int(scaled[1:].argmin())])
         raise ObservationError(f"The state is {_brief(state)}. Beside the demonstrations' that is {cause}. Convert it.")
-    if far_outside(spec.state_space.near(state, task.motion.state_mean)[None], task.motion.state_range) is None:
+    if far_outside(spec.state_space.near(state, task.stats.state_mean)[None], task.stats.state_range) is None:
         return
-    ranges = np.concatenate([motion.state_range, task.motion.state_range])
-    known, near = np.stack([ranges.min(0), ranges.max(0)]), spec.state_space.near(state, motion.state_mean)
+    ranges = np.concatenate([stats.state_range, task.stats.state_range])
+    known, near = np.stack([ranges.min(0), ranges.max(0)]), spec.state_space.near(state, stats.state_mean)
     if (i := far_outside(near[None], known)) is not None:
         ratio = unit_ratio(state[None, placed], known[:, placed])
         raise ObservationError(
@@ -66,7 +66,7 @@ def _distance(state: np.ndarray, task: Task, factors: list[float]) -> np.ndarray
     """For each factor: how far the arm's positions, multiplied by it, lie from the nearest demonstrated ones."""
     spec, placed = task.spec, list(task.spec.positions)
     gaps = spec.state_space.difference(np.array(factors, np.float32)[:, None, None] * state, task.states)[..., placed]
-    return np.sqrt(np.square(gaps / task.motion.state_scale[placed]).mean(2).min(1))
+    return np.sqrt(np.square(gaps / task.stats.state_scale[placed]).mean(2).min(1))
 
 
 def _brief(state: np.ndarray) -> str:

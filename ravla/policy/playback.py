@@ -10,7 +10,7 @@ from ravla.buffer.task import Task
 from ravla.policy.places import Place, back_at_start, speed
 from ravla.robots.aiming import Match, gaps, weights
 from ravla.robots.stalls import Stall
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 OVERRUN = 1.0  # windows past a demonstration's end before it counts as followed
 JUMP = 3.0  # an arm that moves this many times faster than was demonstrated was put there by someone
@@ -24,7 +24,7 @@ LOST = "The object was missed or dropped: it did not move with the hand as in th
 BLOCKED = "The arm is blocked: it does not move as it is told to."
 
 
-class Course:
+class Playback:
     def __init__(self, task: Task, state: np.ndarray, places: list[Place], retries: int) -> None:
         self.task, self.state, self.places = task, state, places
         self.retries = retries * task.stalls.reversible
@@ -46,24 +46,24 @@ class Course:
     def done(self) -> bool:
         return self.held is not None and self.failure is None
 
-    def way_back(self, motion: Motion) -> np.ndarray:
+    def way_back(self, stats: Statistics) -> np.ndarray:
         """A chunk towards where the demonstration began. No network has a say: none has learned this move."""
         episode, spec = self.places[0][0], self.task.spec
         still = np.tile(self.task.limits.hold(episode.states[0], episode.actions[0]), (spec.window, 1))
         error = spec.state_space.difference(episode.states[0], self.state)
-        return motion.re_aim(still, np.zeros(len(spec.positions)), error, spec)
+        return stats.re_aim(still, np.zeros(len(spec.positions)), error, spec)
 
-    def advance(self, task: Task, state: np.ndarray, motion: Motion, executed: int) -> bool:
+    def advance(self, task: Task, state: np.ndarray, stats: Statistics, executed: int) -> bool:
         """Move on by the steps that were run. False for another task or episode, or with no demonstration left."""
         places = [(episode, step) for episode, step in self.places if episode in task.keys]
         if not places or task.instruction != self.task.instruction:
             return False
         move = self.state, state, executed, task
-        if speed(*move, motion) > JUMP or back_at_start(*move, places[0]):
+        if speed(*move, stats) > JUMP or back_at_start(*move, places[0]):
             return False
         if self.returning:
             episode = places[0][0]
-            arrived = speed(state, episode.states[0], episode.spec.stride, task, task.motion) < NEAR
+            arrived = speed(state, episode.states[0], episode.spec.stride, task, task.stats) < NEAR
             self.returning = 0 if arrived or self.returning > episode.segments else self.returning + 1
         if len(run := self.sent[:executed]):
             self._stall, self._last_action = task.stalls.follow(self._stall, run, state), run[-1]
@@ -91,20 +91,20 @@ class Course:
         if (progress := float(np.mean([step for _, step in places]))) >= self._farthest + self.task.spec.stride:
             self._farthest, self._waited = progress, 0
 
-    def judge(self, motion: Motion, *, compares: bool) -> None:
+    def judge(self, stats: Statistics, *, compares: bool) -> None:
         """Go on, start again, fail or finish. A blocked arm tries again only if its method `compares` the scenes."""
         if self.held is not None:
             return
         (episode, step), spec = self.places[0], self.task.spec
         stalled = self._stall.steps > self.task.stalls.limit
         if self.returning:
-            self.places = [(shown, 0) for shown, _ in self.places]
+            self.places = [(demo, 0) for demo, _ in self.places]
             if stalled:
                 self._hold(BLOCKED)
             return
         at_end, slip = step >= len(episode) + OVERRUN * spec.window, sum(self._slips) / SLIP_LOOKS
         gap = gaps(Match(episode, step, self._offset), np.array([min(step, len(episode) - 1)]), self.state, spec)[0]
-        far = np.linalg.norm((gap / motion.state_scale)[list(spec.positions)]) > SHORT
+        far = np.linalg.norm((gap / stats.state_scale)[list(spec.positions)]) > SHORT
         empty = self.task.grasps.missed(episode, step, self.state, self._seen)
         missed, lost = empty and not far, slip > (SLIP_AT_END if at_end else SLIP_NOW)
         stuck = stalled or self._waited > STUCK * spec.window or (empty and far)

@@ -16,7 +16,7 @@ from ravla.core.errors import ConfigError
 from ravla.core.files import suggest
 from ravla.data import ReadOptions, open_dataset
 from ravla.models.backbones import load_backbone
-from ravla.models.pi0.conventions import Statistics
+from ravla.models.pi0.conventions import Normaliser
 from ravla.models.pi0.sampler import Pi0
 from ravla.policy.buffer import Buffer
 from ravla.policy.session import Output, Session
@@ -66,7 +66,7 @@ class Policy:
             raise ConfigError(f"The {fixed[0]} settings were fixed in training; only policy.* can be changed in use.")
         policy = cls(opened, method, config)
         if policy._is_stock_pi0:
-            Statistics.read(policy._pi0_backbone.release)  # a missing weight or statistic fails here
+            Normaliser.read(policy._pi0_backbone.release)  # a missing weight or statistic fails here
         if opened.store.exists:
             policy.method, policy.pi0  # noqa: B018  and a buffer that does not fit, not at the first step
         return policy

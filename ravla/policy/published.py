@@ -11,9 +11,8 @@ from ravla.buffer.stored import StoredEpisode
 from ravla.config import PolicyConfig
 from ravla.models.context import Context, guide
 from ravla.models.model import Model
-from ravla.models.tokens import Sight
 from ravla.policy.flow import Look, flowed
-from ravla.robots.aiming import Match, shown_chunk
+from ravla.robots.aiming import Match, demo_chunk
 
 Segment = tuple[StoredEpisode, int]
 BLEND = 0.2  # RICL's λ, at the value that the paper found best
@@ -34,15 +33,15 @@ def as_published(
     if method != "ricl":
         return chunk
     episode, segment, similarity = hits[0]
-    nearest = shown_chunk(episode, segment * episode.spec.stride, look.state, networks.model.motion, episode.spec)
+    nearest = demo_chunk(episode, segment * episode.spec.stride, look.state, networks.model.stats, episode.spec)
     return blended(chunk, nearest, similarity)
 
 
-def context_of(shown: Sequence[Segment], then: Sight, states: np.ndarray, model: Model) -> Context:
+def context_of(shown: Sequence[Segment], then: Features, states: np.ndarray, model: Model) -> Context:
     """The segments as they were demonstrated, K in a row for each of the `states`."""
     still = np.zeros(len(model.spec.positions), np.float32)
     matches = [Match(episode, segment * model.spec.stride, still) for episode, segment in shown]
-    return guide(matches, then, states, model.motion, model.spec)[1]
+    return guide(matches, then, states, model.stats, model.spec)[1]
 
 
 def prompted(backbone: Backbone, shown: Sequence[Segment], frames: np.ndarray, words: str) -> tuple[Features, Features]:

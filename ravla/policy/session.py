@@ -19,7 +19,7 @@ from ravla.policy.copying import replayed, tracked
 from ravla.policy.flow import Look, flowed
 from ravla.policy.guard import Guard
 from ravla.policy.places import find_places
-from ravla.policy.playback import Course
+from ravla.policy.playback import Playback
 from ravla.policy.published import as_published
 from ravla.robots.aiming import segment_at
 
@@ -50,7 +50,7 @@ class Session:
     def reset(self) -> None:
         """Begin a new episode."""
         self._noise = torch.Generator().manual_seed(self.seed)
-        self._course: Course | None = None
+        self._playback: Playback | None = None
 
     def act(
         self, images: Mapping[str, np.ndarray], state: np.ndarray, instruction: str, executed: int | None = None
@@ -83,49 +83,49 @@ class Session:
         """`act`, for an observation that is already checked and encoded. Only π0 and prompts need its `frames`."""
         spec, method, encoder = self.buffer.spec, self.policy.method, self.buffer.caches.encoder
         model, pi0 = encoder.model, self.policy.pi0
-        motion = model.motion if model else task.motion
+        stats = model.stats if model else task.stats
         key: Callable[[], np.ndarray] = cache(lambda: encoder.key(features))
-        course, settings = self._course, self.policy.config.policy
-        if not (course and course.advance(task, state, motion, executed)):
-            places = find_places(task, key(), state, motion, settings.k + SPARE)
-            course = self._course = Course(task, state, places, settings.retries)
-            self._comparisons = Comparisons(course, self.buffer.caches, settings)
+        playback, settings = self._playback, self.policy.config.policy
+        if not (playback and playback.advance(task, state, stats, executed)):
+            places = find_places(task, key(), state, stats, settings.k + SPARE)
+            playback = self._playback = Playback(task, state, places, settings.retries)
+            self._comparisons = Comparisons(playback, self.buffer.caches, settings)
         look, sources, belief = Look(frames, task.instruction, state, self._noise), None, None
         if method == "vanilla":
-            course.jump(task.search(key(), 1)[0], ends=False)
+            playback.jump(task.search(key(), 1)[0], ends=False)
             chunk, sources = pi0.alone(look) if pi0 else flowed(encoder.networks, settings, features, look), []
         elif method in ("paper", "raea", "ricl"):
             hits = task.search(key(), settings.k)
-            course.jump(hits[0], ends=False)
+            playback.jump(hits[0], ends=False)
             chunk = as_published(method, self.buffer.caches, settings, hits, features, look)
             sources = [Source(episode.id, segment * spec.stride, similarity) for episode, segment, similarity in hits]
         elif model and method == "ravla":
             matches, then = self._comparisons.follow(features, state)
             if pi0:
-                chunk = pi0.guided(look, matches, model.see(then), motion, settings.refinement)
+                chunk = pi0.guided(look, matches, model.centre(then), stats, settings.refinement)
             else:
-                start, context = guide(matches, then, state[None], motion, spec)  # type: ignore[arg-type]
+                start, context = guide(matches, then, state[None], stats, spec)  # type: ignore[arg-type]
                 key = meanwhile(key)  # for the confidence and the sources, on the core that the expert leaves idle
                 chunk = flowed(encoder.networks, settings, features, look, start, context)
             belief = float(np.mean([match.same_task for match in matches]))
         else:
-            chunk = replayed(course, key()) if method == "replay" else tracked(course, motion)
-            chunk = pi0.primed(look, course.places[0], motion, settings.noise) if pi0 else chunk
+            chunk = replayed(playback, key()) if method == "replay" else tracked(playback, stats)
+            chunk = pi0.primed(look, playback.places[0], stats, settings.noise) if pi0 else chunk
         if not np.isfinite(chunk).all():
             raise RavlaError("The policy computed actions that are not finite, and returns none. Train it again.")
 
         if not self._recorded:
-            course.judge(motion, compares=belief is not None)
-        if course.held is not None:
-            course.sent = np.tile(course.held, (spec.window, 1))
+            playback.judge(stats, compares=belief is not None)
+        if playback.held is not None:
+            playback.sent = np.tile(playback.held, (spec.window, 1))
         else:
-            course.sent = task.limits.apply(course.way_back(motion) if course.returning else chunk, state)
+            playback.sent = task.limits.apply(playback.way_back(stats) if playback.returning else chunk, state)
         if sources is None:
-            shown = [(episode, segment_at(episode, step, spec)) for episode, step in course.places]
+            shown = [(episode, segment_at(episode, step, spec)) for episode, step in playback.places]
             sources = [Source(e.id, i * spec.stride, float(task.keys[e][i] @ key())) for e, i in shown]
-        confidence = 0.0 if course.failure else _confidence(task, key(), belief)
-        chunk = course.sent.copy()
-        return Output(chunk[: spec.stride].copy(), chunk, sources, confidence, course.done, course.failure)
+        confidence = 0.0 if playback.failure else _confidence(task, key(), belief)
+        chunk = playback.sent.copy()
+        return Output(chunk[: spec.stride].copy(), chunk, sources, confidence, playback.done, playback.failure)
 
 
 def _confidence(task: Task, key: np.ndarray, belief: float | None) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 SIDE = 16  # of a thumbnail
 EPISODES, FRAMES = 6, 96  # at most, and of each of them
@@ -72,8 +72,8 @@ def _unpadded(lit: np.ndarray) -> np.ndarray:
 
 
 class Views:
-    def __init__(self, episodes: Sequence[StoredEpisode], motion: Motion) -> None:
-        self._spec, self._motion = episodes[0].spec, motion
+    def __init__(self, episodes: Sequence[StoredEpisode], stats: Statistics) -> None:
+        self._spec, self._stats = episodes[0].spec, stats
         states, shown, changes = [], [], []
         for episode in episodes[:: -(-len(episodes) // EPISODES)]:
             with suppress(EpisodeRemovedError):
@@ -96,7 +96,7 @@ class Views:
 
     def distance(self, states: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Of the arm, in units of its spread."""
-        gaps = self._spec.state_space.difference(states, others) / self._motion.state_scale
+        gaps = self._spec.state_space.difference(states, others) / self._stats.state_scale
         return np.linalg.norm(gaps[..., self._spec.arm], axis=-1)
 
     def least_change(self, camera: Camera, rows: np.ndarray, state: np.ndarray, before: np.ndarray) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ravla.robots.spec import DELTA, VELOCITY, RobotSpec
-from ravla.robots.statistics import Motion, Trajectory, chunk_at
+from ravla.robots.statistics import Statistics, Trajectory, chunk_at
 
 SEARCH = 1.0  # strides on either side of the expected step
 PLACE, GRIP, PACE = 0.12, 0.35, 0.5  # equally bad: these shares of the arm's and a gripper's spread, and of a stride
@@ -16,70 +16,68 @@ PLACE, GRIP, PACE = 0.12, 0.35, 0.5  # equally bad: these shares of the arm's an
 class Match:
     """A place in a demonstration, and how the present scene differs from it."""
 
-    shown: Trajectory
+    demo: Trajectory
     step: int  # may lie past the end, where the last motion is carried on
     offset: np.ndarray  # in the units of the state's positions
-    doubt: float = 1.0  # the error expected in the offset
+    uncertainty: float = 1.0  # the error expected in the offset
     same_task: float = 1.0  # the probability that both scenes are of one kind
     slipped: float = 0.0  # the probability that the object has been missed or lost
-    remoteness: float = 0.0  # how far the object and the goal lie from the demonstration's, doubts included
+    distance: float = 0.0  # how far the object and the goal lie from the demonstration's, doubts included
 
 
-def path(shown: Trajectory, steps: np.ndarray, spec: RobotSpec) -> np.ndarray:
+def path(demo: Trajectory, steps: np.ndarray, spec: RobotSpec) -> np.ndarray:
     """The demonstration's states at `steps`. A demonstration may stop at the very instant of success, so with delta
     actions the path goes straight on past its end."""
-    last = len(shown.states) - 1
-    states = shown.states[np.minimum(steps, last)]
+    last = len(demo.states) - 1
+    states = demo.states[np.minimum(steps, last)]
     if spec.usual_kind == DELTA:
-        velocity = spec.state_space.difference(shown.states[last], shown.states[last - 1])[list(spec.positions)]
+        velocity = spec.state_space.difference(demo.states[last], demo.states[last - 1])[list(spec.positions)]
         states[:, spec.positions] += np.maximum(steps - last, 0)[:, None] * velocity
     return states
 
 
 def gaps(match: Match, steps: np.ndarray, state: np.ndarray, spec: RobotSpec) -> np.ndarray:
     """(steps, S): the shifted demonstration's states less the robot's."""
-    states = path(match.shown, steps, spec)
+    states = path(match.demo, steps, spec)
     states[:, spec.positions] += match.offset
     return spec.state_space.difference(states, state)
 
 
-def mismatch(gap: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
+def mismatch(gap: np.ndarray, stats: Statistics, spec: RobotSpec) -> np.ndarray:
     """How badly each row of `gap` fits: 1 for a gap that is just noticeable."""
-    gap = gap / motion.state_scale
+    gap = gap / stats.state_scale
     arm = np.square(gap[:, spec.positions] / PLACE).sum(1) * min(1, 3 / len(spec.positions))
     return arm + np.square(gap[:, spec.grippers] / GRIP).sum(1)
 
 
-def settle(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec) -> None:
+def settle(match: Match, state: np.ndarray, stats: Statistics, spec: RobotSpec) -> None:
     """Move `match` to the nearby step that fits `state` best. Where all fit alike, as in a pause, it stays put,
     so that time alone carries the robot through."""
     reach = round(SEARCH * spec.stride)
     steps = np.arange(max(0, match.step - reach), match.step + reach + 1)
-    cost = mismatch(gaps(match, steps, state, spec), motion, spec) + np.square(
-        (steps - match.step) / spec.stride / PACE
-    )
+    cost = mismatch(gaps(match, steps, state, spec), stats, spec) + np.square((steps - match.step) / spec.stride / PACE)
     match.step = int(steps[cost.argmin()])
 
 
-def segment_at(shown: Trajectory, step: int, spec: RobotSpec) -> int:
-    return min(round(step / spec.stride), (len(shown.states) - 1) // spec.stride)
+def segment_at(demo: Trajectory, step: int, spec: RobotSpec) -> int:
+    return min(round(step / spec.stride), (len(demo.states) - 1) // spec.stride)
 
 
-def shown_chunk(shown: Trajectory, step: int, state: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
+def demo_chunk(demo: Trajectory, step: int, state: np.ndarray, stats: Statistics, spec: RobotSpec) -> np.ndarray:
     """The demonstration's actions from `step`, for a robot at `state`. Velocities end with the demonstration."""
-    chunk = chunk_at(shown.actions, step, spec.window)
-    chunk[max(len(shown.actions) - step, 0) :, np.array(spec.kinds) == VELOCITY] = 0
-    return motion.unwrap(chunk, state, spec)
+    chunk = chunk_at(demo.actions, step, spec.window)
+    chunk[max(len(demo.actions) - step, 0) :, np.array(spec.kinds) == VELOCITY] = 0
+    return stats.unwrap(chunk, state, spec)
 
 
-def aimed_chunk(match: Match, state: np.ndarray, motion: Motion, spec: RobotSpec) -> np.ndarray:
+def aimed_chunk(match: Match, state: np.ndarray, stats: Statistics, spec: RobotSpec) -> np.ndarray:
     """The demonstration's next actions, re-aimed at its shifted path."""
     error = gaps(match, np.array([match.step]), state, spec)[0]
-    chunk = shown_chunk(match.shown, match.step, state, motion, spec)
-    return motion.re_aim(chunk, match.offset, error, spec).clip(*motion.bounds(spec))
+    chunk = demo_chunk(match.demo, match.step, state, stats, spec)
+    return stats.re_aim(chunk, match.offset, error, spec).clip(*stats.bounds(spec))
 
 
 def weights(matches: Sequence[Match]) -> np.ndarray:
     """Shares that add up to 1, larger for surer offsets."""
-    sureness = np.array([match.doubt for match in matches]) ** -2.0
+    sureness = np.array([match.uncertainty for match in matches]) ** -2.0
     return sureness / sureness.sum()

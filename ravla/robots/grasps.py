@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ravla.robots.spec import RobotSpec
-from ravla.robots.statistics import Motion, Trajectory
+from ravla.robots.statistics import Statistics, Trajectory
 
 # As shares of the gripper's demonstrated travel:
 REVERSAL = 0.15  # a way back this long begins another stroke
@@ -27,9 +27,11 @@ class Stroke:
 
 
 class Grasps:
-    def __init__(self, shown: Sequence[Trajectory], motion: Motion, spec: RobotSpec, trained: Motion | None) -> None:
-        """`motion` is that of the demonstrations `shown`. The `trained` one may know how far a gripper shuts."""
-        self._spec, self._motion, self._trained, self._shown = spec, motion, trained, shown
+    def __init__(
+        self, demos: Sequence[Trajectory], stats: Statistics, spec: RobotSpec, trained: Statistics | None
+    ) -> None:
+        """`stats` are those of the `demos`. The `trained` one may know how far a gripper shuts."""
+        self._spec, self._stats, self._trained, self._demos = spec, stats, trained, demos
         self._limits: dict[int, list[tuple[int, Stroke, float]]] = {}
 
     def missed(self, episode: Trajectory, step: int, state: np.ndarray, seen: np.ndarray) -> bool:
@@ -45,16 +47,16 @@ class Grasps:
 
     def _find(self, episode: Trajectory, i: int) -> Iterator[tuple[int, Stroke, float]]:
         """Each stroke of the gripper `i` that comes to rest, with the opening past which it holds nothing."""
-        low, high = self._motion.state_range[:, i]
+        low, high = self._stats.state_range[:, i]
         if (travel := high - low) <= 0.1 * max(-low, high):
             return
-        own, others = self._strokes(episode, i, travel), [self._strokes(other, i, travel) for other in self._shown[:8]]
-        commands = [a for a in self._spec.gripper_actions if self._motion.gain[a, i] == 1]
+        own, others = self._strokes(episode, i, travel), [self._strokes(other, i, travel) for other in self._demos[:8]]
+        commands = [a for a in self._spec.gripper_actions if self._stats.gain[a, i] == 1]
         for number, stroke in enumerate(own):
             sign, level = stroke.direction, stroke.direction * stroke.level  # from here on, further is more
             alike = [other[number] for other in others if len(other) == len(own) and other[number].direction == sign]
             tightest = max([level, *(sign * other.level for other in alike)])
-            shut = (sign * (self._trained or self._motion).state_range[:, i]).max()
+            shut = (sign * (self._trained or self._stats).state_range[:, i]).max()
             if commands:  # on air, the opening goes where it is told
                 tightest, shut = level, (sign * episode.actions[stroke.steps, commands[0]]).max()
             clear = shut - tightest > THINNEST * travel

@@ -26,7 +26,7 @@ class Trajectory(Protocol):
 
 
 @dataclass(frozen=True)
-class Motion:
+class Statistics:
     state_mean: np.ndarray  # (S,)
     state_scale: np.ndarray
     state_range: np.ndarray  # (2, S): lowest, highest
@@ -41,7 +41,7 @@ class Motion:
     lead: np.ndarray
 
     @classmethod
-    def fit(cls, episodes: Sequence[Trajectory], spec: RobotSpec, scenes: Sequence[Hashable] = ()) -> "Motion":
+    def fit(cls, episodes: Sequence[Trajectory], spec: RobotSpec, scenes: Sequence[Hashable] = ()) -> "Statistics":
         """With the `scenes` of the episodes, the state's spread is that within a scene: tables differ in height."""
         episodes = unwrapped(episodes, spec.state_space, spec.action_space)
         states = np.concatenate([episode.states for episode in episodes]).astype(np.float64)

@@ -49,8 +49,8 @@ class LocalPolicy:
     def _made_up(self) -> Episode:
         spec, model = self.spec, self.buffer.model_for(self.spec)
         frames = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
-        state = model.motion.state_mean if model else np.zeros(spec.state_dim)
-        action = model.motion.action_mean if model else np.zeros(spec.action_dim)
+        state = model.stats.state_mean if model else np.zeros(spec.state_dim)
+        action = model.stats.action_mean if model else np.zeros(spec.action_dim)
         images = dict.fromkeys(spec.cameras, frames)
         return Episode(images, np.stack([state] * 2), np.stack([action] * 2), "warm up", spec.fps, spec)
 
@@ -65,7 +65,7 @@ class LocalPolicy:
             self.reset()
         out = self._session.act(images, state, instruction, executed)
         self._last = time.monotonic(), task
-        sources, max_step = [asdict(source) for source in out.sources], task.motion.action_step.tolist()
+        sources, max_step = [asdict(source) for source in out.sources], task.stats.action_step.tolist()
         warnings = self._session.guard.suspicions
         return Reply(out.actions, out.chunk, sources, float(out.confidence), out.done, max_step, warnings, out.failure)
 

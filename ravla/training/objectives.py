@@ -16,17 +16,16 @@ from ravla.models.context import guide
 from ravla.models.flow import adherence_loss, distance, field_error, sample_times, sensitivity
 from ravla.models.model import Model
 from ravla.models.retriever import alignment_loss
-from ravla.models.tokens import Sight
 from ravla.robots.aiming import Match
 from ravla.training.pairs import Sampler, Segment
-from ravla.training.robots import Robot
+from ravla.training.robots import RobotData
 from ravla.training.targets import Target, target
 
 Pairs = tuple[list[Segment], list[Segment]]  # queries, and the same number of retrieved segments for each
 PAIRS_A_BATCH = 8  # for the retriever: few pairs of episodes, so that most negatives are other phases of a task
 STRANGERS = 8  # one comparer sample in this many sees another task
 AHEAD = 8  # and one sees a later part of its demonstration, as after a missed grasp
-MOST_SHOWN = 2  # segments that an expert is given in training, whatever K is in use
+MOST_RETRIEVED = 2  # segments that an expert is given in training, whatever K is in use
 SEEN_AT_RANDOM = 0.5  # how often the expert is denied the frames and the absolute state, which invite habits
 
 
@@ -58,31 +57,31 @@ class Objective(nn.Module):
         return True
 
     @staticmethod
-    def model_factory(config: Config, robot: Robot, encoder: Encoder) -> Callable[[], Model]:
+    def model_factory(config: Config, robot: RobotData, encoder: Encoder) -> Callable[[], Model]:
         """What makes an untrained model with this objective's expert. Raises at once if the robot can have none."""
-        return lambda: Model(config, robot.spec, robot.training[0].caches.shape, robot.motion)
+        return lambda: Model(config, robot.spec, robot.training[0].caches.shape, robot.stats)
 
     def draw(self, sampler: Sampler, rng: np.random.Generator) -> Any:
         return [sampler.segment(rng) for _ in range(self.settings.batch)]
 
-    def see(self, segments: Sequence[Segment]) -> Sight:
-        return self.sight_of([item.caches.segment(item.episode, i) for item, i in segments])
+    def features_of(self, segments: Sequence[Segment]) -> Features:
+        return self.centred([item.caches.segment(item.episode, i) for item, i in segments])
 
-    def sight_of(self, features: Sequence[Features]) -> Sight:
+    def centred(self, features: Sequence[Features]) -> Features:
         """In the type that the Trainer's precision computes in."""
         device = self.model.background.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-        return Sight(*(part.to(dtype) for part in self.model.see(join(list(features)))))
+        return Features(*(part.to(dtype) for part in self.model.centre(join(list(features)))))
 
     def tensor(self, rows: Sequence[np.ndarray] | np.ndarray) -> Tensor:
         return torch.tensor(np.array(rows), dtype=torch.float32, device=self.model.background.device)
 
-    def present(self, queries: Sequence[Segment], sight: Sight) -> tuple[np.ndarray, Tensor, Tensor]:
+    def present(self, queries: Sequence[Segment], features: Features) -> tuple[np.ndarray, Tensor, Tensor]:
         """The queries' states, the expert's tokens of them, and the normalised chunks that it should predict."""
-        motion, spec, states = self.model.motion, self.model.spec, np.stack([item.state(i) for item, i in queries])
-        chunks = np.stack([motion.unwrap(item.chunk(i), item.state(i), spec) for item, i in queries])
-        tokens = self.model.expert.present(sight, self.tensor(motion.normalised(states, spec)))
-        return states, tokens, self.tensor((chunks - motion.action_mean) / motion.action_scale)
+        stats, spec, states = self.model.stats, self.model.spec, np.stack([item.state(i) for item, i in queries])
+        chunks = np.stack([stats.unwrap(item.chunk(i), item.state(i), spec) for item, i in queries])
+        tokens = self.model.expert.present(features, self.tensor(stats.normalised(states, spec)))
+        return states, tokens, self.tensor((chunks - stats.action_mean) / stats.action_scale)
 
 
 class RetrieverObjective(Objective):
@@ -106,7 +105,7 @@ class RetrieverObjective(Objective):
     def forward(self, samples: Pairs) -> dict[str, Tensor]:
         anchors, candidates = samples
         aligned = self.tensor(np.array([[is_aligned(a, c) for c in candidates] for a in anchors])).bool()
-        ours, theirs = self.model.retriever(self.see(anchors + candidates)).chunk(2)
+        ours, theirs = self.model.retriever(self.features_of(anchors + candidates)).chunk(2)
         found = aligned.gather(1, (ours @ theirs.T).argmax(1, keepdim=True))
         return {"loss": alignment_loss(ours, theirs, aligned, self.settings.temperature), "found": found.float().mean()}
 
@@ -118,7 +117,7 @@ def is_aligned(anchor: Segment, candidate: Segment) -> bool:
 
 class ComparerSamples(NamedTuple):
     queries: list[Segment]
-    shown: list[Segment]
+    retrieved: list[Segment]
     numbers: list[np.ndarray]  # what the comparer is told of the two states
     targets: list[Target]
     same: np.ndarray  # 0 where the query is of another task
@@ -128,35 +127,35 @@ class ComparerObjective(Objective):
     part = "comparer"
 
     def draw(self, sampler: Sampler, rng: np.random.Generator) -> ComparerSamples:
-        motion, spec = self.model.motion, self.model.spec
+        stats, spec = self.model.stats, self.model.spec
         queries: list[Segment] = super().draw(sampler, rng)
-        shown = [retrieve(rng, query, 1, spread=1.2)[0] for query in queries]
+        retrieved = [retrieve(rng, query, 1, spread=1.2)[0] for query in queries]
         for row in range(len(queries) - len(queries) // AHEAD, len(queries)):
-            partner, aligned = shown[row]
-            shown[row] = partner, int(rng.integers(aligned, partner.episode.segments))
-        pairs = list(zip(queries, shown, strict=True))
-        targets = [target(*query, *other, motion) for query, other in pairs]
-        numbers = [describe(item.state(i), other.episode.states, j, motion, spec) for (item, i), (other, j) in pairs]
+            partner, aligned = retrieved[row]
+            retrieved[row] = partner, int(rng.integers(aligned, partner.episode.segments))
+        pairs = list(zip(queries, retrieved, strict=True))
+        targets = [target(*query, *other, stats) for query, other in pairs]
+        numbers = [describe(item.state(i), other.episode.states, j, stats, spec) for (item, i), (other, j) in pairs]
         # A stranger keeps the query's state, so that only the images can give it away.
         same = np.ones(len(queries))
         for row in range(len(queries) // STRANGERS):
             stranger = sampler.segment(rng)[0]
             if stranger.episode.instruction != queries[row][0].episode.instruction:
                 state = queries[row][0].state(queries[row][1])
-                gaps = spec.state_space.difference(stranger.episode.states[:: spec.stride], state) / motion.state_scale
+                gaps = spec.state_space.difference(stranger.episode.states[:: spec.stride], state) / stats.state_scale
                 queries[row], same[row] = (stranger, int(np.square(gaps).sum(1).argmin())), 0
-        return ComparerSamples(queries, shown, numbers, targets, same)
+        return ComparerSamples(queries, retrieved, numbers, targets, same)
 
     def forward(self, samples: ComparerSamples) -> dict[str, Tensor]:
-        (queries, shown, numbers, targets, same), motion, spec = samples, self.model.motion, self.model.spec
-        thing, goal, carried, slipped = map(self.tensor, zip(*targets, strict=True))
-        comparison = self.model.comparer(self.see(queries), self.see(shown), self.tensor(numbers))
-        scale, known = self.tensor(motion.state_scale[list(spec.positions)]), self.tensor(same).bool()
-        thing, goal = thing / scale, goal / scale
-        offset = torch.lerp(thing, goal, carried[:, None])
+        (queries, retrieved, numbers, targets, same), stats, spec = samples, self.model.stats, self.model.spec
+        obj, goal, carried, slipped = map(self.tensor, zip(*targets, strict=True))
+        comparison = self.model.comparer(self.features_of(queries), self.features_of(retrieved), self.tensor(numbers))
+        scale, known = self.tensor(stats.state_scale[list(spec.positions)]), self.tensor(same).bool()
+        obj, goal = obj / scale, goal / scale
+        offset = torch.lerp(obj, goal, carried[:, None])
         losses, errors = offset_loss(comparison.offset, offset, comparison.log_error)
         goal_losses, goal_errors = offset_loss(comparison.goal, goal, comparison.log_goal_error)
-        losses = losses + offset_loss(comparison.thing, thing)[0] / 2 + (comparison.carried - carried).abs()
+        losses = losses + offset_loss(comparison.obj, obj)[0] / 2 + (comparison.carried - carried).abs()
         scene = F.binary_cross_entropy_with_logits(comparison.same_task, known.float())
         slip = F.binary_cross_entropy_with_logits(comparison.slipped[known], slipped[known])
         followed = known & (slipped == 0)
@@ -176,21 +175,20 @@ class ExpertObjective(Objective):
 
     def draw(self, sampler: Sampler, rng: np.random.Generator) -> Pairs:
         queries = super().draw(sampler, rng)
-        count = 0 if self.settings.context == "none" else int(rng.integers(1, MOST_SHOWN + 1))
+        count = 0 if self.settings.context == "none" else int(rng.integers(1, MOST_RETRIEVED + 1))
         return queries, [segment for query in queries if count for segment in retrieve(rng, query, count, spread=0.4)]
 
     def forward(self, samples: Pairs) -> dict[str, Tensor]:
-        (queries, shown), model, settings, motion = samples, self.model, self.settings, self.model.motion
-        sight = self.see(queries)
-        states, present, chunk = self.present(queries, sight)
+        (queries, retrieved), model, settings, stats = samples, self.model, self.settings, self.model.stats
+        features = self.features_of(queries)
+        states, present, chunk = self.present(queries, features)
         noise, times = torch.randn_like(chunk), sample_times(len(chunk), chunk.device)
         if settings.context == "none":
             return {"loss": field_error(model.expert.field(present, None), noise, chunk, times).mean()}
 
-        shown_sight = self.see(shown)
-        rows = torch.arange(len(queries)).repeat_interleave(len(shown) // len(queries))
-        matches = self._compare(sight.take(rows), shown_sight, states[rows.numpy()], shown)
-        start, context = guide(matches, shown_sight, states, motion, model.spec)
+        retrieved_features = self.features_of(retrieved)
+        matches = self.matches(features, retrieved_features, states, retrieved)
+        start, context = guide(matches, retrieved_features, states, stats, model.spec)
         segments = model.expert.segments(context)
 
         alone = torch.rand(len(chunk), device=chunk.device) < settings.context_dropout
@@ -221,7 +219,8 @@ class ExpertObjective(Objective):
         return visible
 
     @torch.no_grad()
-    def _compare(self, now: Sight, then: Sight, states: np.ndarray, shown: list[Segment]) -> list[Match]:
-        """The matches as the policy would make them: by the trained comparer, not from labels."""
-        demonstrations = [(item.episode, j * self.model.spec.stride) for item, j in shown]
-        return compare(self.model.comparer, now, then, states, demonstrations, self.model.motion, self.model.spec)
+    def matches(self, now: Features, then: Features, states: np.ndarray, retrieved: list[Segment]) -> list[Match]:
+        """As the policy would make them: by the trained comparer, not from labels."""
+        model, rows = self.model, np.arange(len(states)).repeat(len(retrieved) // len(states))
+        places = [(item.episode, j * model.spec.stride) for item, j in retrieved]
+        return compare(model.comparer, now.take(rows.tolist()), then, states[rows], places, model.stats, model.spec)

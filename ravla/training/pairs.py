@@ -10,7 +10,7 @@ from ravla.buffer.caches import Caches
 from ravla.buffer.stored import StoredEpisode
 from ravla.core.errors import DataError
 from ravla.core.progress import track
-from ravla.robots.statistics import Motion, chunk_at
+from ravla.robots.statistics import Statistics, chunk_at
 from ravla.training.dtw import align, behaviour
 
 PARTNERS = 6  # demonstrations that an episode is aligned with; in use, too, there are only a few
@@ -51,17 +51,17 @@ class Item:
             return episode.labels["chunk"][segment]
         return chunk_at(episode.actions, segment * spec.stride, spec.window)
 
-    def phases(self, motion: Motion, with_labels: bool) -> np.ndarray:
+    def phases(self, stats: Statistics, with_labels: bool) -> np.ndarray:
         """The sequence that DTW aligns: the actions, and with labels also how hand, object and goal stand."""
         episode, spec = self.episode, self.episode.spec
         actions = np.concatenate([self.chunk(segment)[: spec.stride] for segment in range(episode.segments)])
-        done = behaviour(actions, motion.action_scale, spec)
+        done = behaviour(actions, stats.action_scale, spec)
         if not with_labels:
             return done
-        states, scale = episode.states[:: spec.stride] / motion.state_scale, motion.state_scale[list(spec.positions)]
-        thing, goal = episode.labels["object"] / scale, episode.labels["goal"] / scale
-        left = np.linalg.norm(goal - thing, axis=1, keepdims=True)
-        reach = 3 * (states[:, spec.positions] - thing)
+        states, scale = episode.states[:: spec.stride] / stats.state_scale, stats.state_scale[list(spec.positions)]
+        obj, goal = episode.labels["object"] / scale, episode.labels["goal"] / scale
+        left = np.linalg.norm(goal - obj, axis=1, keepdims=True)
+        reach = 3 * (states[:, spec.positions] - obj)
         return np.hstack([done / 2, reach, 4 * left / max(left[0, 0], MOVED), states[:, spec.grippers]])
 
 
@@ -81,7 +81,7 @@ class Sampler:
         return item, int(rng.integers(item.episode.segments))
 
 
-def pair_up(queries: Sequence[Item], demonstrations: Sequence[Item], motion: Motion, seed: int) -> None:
+def pair_up(queries: Sequence[Item], demonstrations: Sequence[Item], stats: Statistics, seed: int) -> None:
     """Give each query a few of the demonstrations of its task and variant, never itself or a copy of itself."""
     rng = np.random.default_rng(seed)
     groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
@@ -91,6 +91,8 @@ def pair_up(queries: Sequence[Item], demonstrations: Sequence[Item], motion: Mot
     for item in track(queries, "Aligning episodes", len(queries)):
         group = groups[item.episode.instruction, item.episode.variant]
         drawn = (group[index] for index in rng.choice(len(group), min(len(group), PARTNERS + 1), replace=False))
-        for partner in [other for other in drawn if other.episode.motion != item.episode.motion][:PARTNERS]:
+        for partner in [other for other in drawn if other.episode.trajectory_hash != item.episode.trajectory_hash][
+            :PARTNERS
+        ]:
             with_labels = item.located and partner.located
-            item.partners[partner] = align(item.phases(motion, with_labels), partner.phases(motion, with_labels))
+            item.partners[partner] = align(item.phases(stats, with_labels), partner.phases(stats, with_labels))

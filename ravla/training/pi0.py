@@ -13,14 +13,14 @@ from ravla.models.comparer import compare
 from ravla.models.flow import adherence_loss, field_error, sample_times
 from ravla.models.model import Model
 from ravla.models.pi0.backbones import Pi0Backbone
-from ravla.models.pi0.conventions import Statistics
+from ravla.models.pi0.conventions import Normaliser
 from ravla.models.pi0.expert import Design
 from ravla.models.pi0.prefix import Prefix
 from ravla.models.pi0.sampler import Pi0
 from ravla.robots.statistics import chunk_at
 from ravla.training.objectives import ExpertObjective, Pairs
 from ravla.training.pairs import Segment
-from ravla.training.robots import Robot
+from ravla.training.robots import RobotData
 
 RAMP = 0.1  # over this share of the steps, the flow's start moves from π0's noise to the retrieved chunks
 
@@ -36,12 +36,12 @@ class Pi0Objective(ExpertObjective):
         self._room = model.config.pi0.kept_gb * 1e9
 
     @staticmethod
-    def model_factory(config: Config, robot: Robot, encoder: Encoder) -> Callable[[], Model]:
+    def model_factory(config: Config, robot: RobotData, encoder: Encoder) -> Callable[[], Model]:
         backbone = cast(Pi0Backbone, encoder.backbone)
         design = _design(backbone, config, robot)
 
         def new_model() -> Model:
-            model = Model(config, robot.spec, robot.training[0].caches.shape, robot.motion, design)
+            model = Model(config, robot.spec, robot.training[0].caches.shape, robot.stats, design)
             assert model.pi0 is not None
             model.pi0.copy_weights(backbone.stock)
             return model
@@ -50,7 +50,7 @@ class Pi0Objective(ExpertObjective):
 
     def forward(self, samples: Pairs) -> dict[str, Tensor]:
         pi0, settings, expert, memory = self.pi0, self.settings, self.pi0.expert, self.pi0.expert.memory
-        queries, shown = samples
+        queries, retrieved = samples
         states = np.stack([item.state(i) for item, i in queries])
         chunks = self.tensor([self._chunk(query) for query in queries])
         chunk = pi0.statistics.actions(chunks, self.tensor(states), pi0.sizes.max_action_dim)
@@ -61,11 +61,18 @@ class Pi0Objective(ExpertObjective):
 
         if memory.training:
             memory.trust.add_(1 / (RAMP * self.batches)).clamp_(max=1)
-        model, then, rows = self.model, self.see(shown), np.arange(len(queries)).repeat(len(shown) // len(queries))
+        model, then, rows = (
+            self.model,
+            self.features_of(retrieved),
+            np.arange(len(queries)).repeat(len(retrieved) // len(queries)),
+        )
         with torch.no_grad():
-            now, places = self.see(queries).take(rows.tolist()), [(i.episode, j * model.spec.stride) for i, j in shown]
-            matches = compare(model.comparer, now, then, states[rows], places, model.motion, model.spec)
-        start, context = pi0.retrieved(matches, then, states, model.motion)
+            now, places = (
+                self.features_of(queries).take(rows.tolist()),
+                [(i.episode, j * model.spec.stride) for i, j in retrieved],
+            )
+            matches = compare(model.comparer, now, then, states[rows], places, model.stats, model.spec)
+        start, context = pi0.retrieved(matches, then, states, model.stats)
         segments = memory.segments(context)
 
         recalls = torch.rand(len(chunk), device=chunk.device) >= settings.context_dropout
@@ -108,14 +115,14 @@ class Pi0Objective(ExpertObjective):
         return self.pi0.prefix(frames, [item.episode.instruction for item, _ in queries])
 
 
-def _design(pi0: Pi0Backbone, config: Config, robot: Robot) -> Design:
+def _design(pi0: Pi0Backbone, config: Config, robot: RobotData) -> Design:
     """How π0 meets this robot. Raises if it cannot."""
     if robot.known and robot.known.pi0:
         return robot.known.pi0.design
     if config.pi0.statistics == "buffer":
-        state = robot.motion.state_mean.tolist(), robot.motion.state_scale.tolist()
-        action = robot.motion.action_mean.tolist(), robot.motion.action_scale.tolist()
-        statistics = Statistics(*state, *action, relative=[False] * len(robot.motion.action_mean))
+        state = robot.stats.state_mean.tolist(), robot.stats.state_scale.tolist()
+        action = robot.stats.action_mean.tolist(), robot.stats.action_scale.tolist()
+        statistics = Normaliser(*state, *action, relative=[False] * len(robot.stats.action_mean))
     else:
-        statistics = Statistics.read(pi0.release)
+        statistics = Normaliser.read(pi0.release)
     return Design.of(pi0.release, statistics, robot.spec, config.pi0.cameras)

@@ -26,13 +26,13 @@ class PublishedObjective(Objective):
 
     def forward(self, queries: list[Segment]) -> dict[str, Tensor]:
         model, settings = self.model, self.settings
-        shown = [segment for query in queries for segment in self._nearest(query)]
+        retrieved = [segment for query in queries for segment in self._nearest(query)]
         if settings.context == "prompt":
-            now, then = map(self.sight_of, zip(*map(self._prompt, queries), strict=True))
+            now, then = map(self.centred, zip(*map(self._prompt, queries), strict=True))
         else:
-            now, then = self.see(queries), self.see(shown)
+            now, then = self.features_of(queries), self.features_of(retrieved)
         states, present, chunk = self.present(queries, now)
-        context = context_of([(item.episode, j) for item, j in shown], then, states, model)
+        context = context_of([(item.episode, j) for item, j in retrieved], then, states, model)
         start = context.chunk.mean(1) if model.starts_retrieved else torch.randn_like(chunk)
         segments, times = model.expert.segments(context), torch.rand(len(chunk), device=chunk.device)
 
@@ -62,7 +62,7 @@ class PublishedObjective(Objective):
         return [candidates[row] for row in np.resize(order, self.model.config.policy.k)]
 
     def _make_prompt(self, query: Segment) -> tuple[Features, Features]:
-        (item, segment), shown = query, [(partner.episode, j) for partner, j in self._nearest(query)]
+        (item, segment), retrieved = query, [(partner.episode, j) for partner, j in self._nearest(query)]
         frames = next(item.episode.frames(segment, segment + 1))
-        now, then = prompted(item.caches.encoder.backbone, shown, frames, item.episode.instruction)
+        now, then = prompted(item.caches.encoder.backbone, retrieved, frames, item.episode.instruction)
         return now.to(torch.device("cpu")), then.to(torch.device("cpu"))

@@ -16,7 +16,7 @@ from ravla.core.files import suggest
 from ravla.models.checkpoint import Checkpoint
 from ravla.models.model import Model
 from ravla.robots.spec import RobotSpec
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 from ravla.training.pairs import Item, Sampler, pair_up
 
 BACKGROUND_SAMPLES = 1000
@@ -24,16 +24,16 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Robot:
+class RobotData:
     spec: RobotSpec
-    motion: Motion
+    stats: Statistics
     known: Model | None  # the initial checkpoint's model for this very robot, whose statistics go with its weights
     training: list[Item]
     data: Sampler
     held_out: Sampler
 
     @classmethod
-    def of(cls, items: Sequence[Item], config: TrainConfig, initial: Checkpoint | None) -> "Robot":
+    def of(cls, items: Sequence[Item], config: TrainConfig, initial: Checkpoint | None) -> "RobotData":
         spec, (training, validation) = items[0].episode.spec, split(items, config)
         known = None
         if initial and spec.name in initial.models:
@@ -41,9 +41,9 @@ class Robot:
                 initial.models[spec.name].adopt(spec, "the buffer")
                 known = initial.models[spec.name]
         episodes = [item.episode for item in training]
-        motion = known.motion if known else Motion.fit(episodes, spec, [(e.instruction, e.variant) for e in episodes])
-        pair_up(training, training, motion, config.seed)
-        pair_up(validation, training + validation, motion, config.seed)
+        stats = known.stats if known else Statistics.fit(episodes, spec, [(e.instruction, e.variant) for e in episodes])
+        pair_up(training, training, stats, config.seed)
+        pair_up(validation, training + validation, stats, config.seed)
         data, held_out = Sampler(training), Sampler(validation)
         if not data.items:
             raise DataError(
@@ -58,7 +58,7 @@ class Robot:
             )
         if not held_out.items:
             log.warning("No episode is held out for validation, so `ravla eval` without ENV will have none to score.")
-        return cls(spec, motion, known, training, data, held_out)
+        return cls(spec, stats, known, training, data, held_out)
 
     def background(self, seed: int) -> Tensor:
         """The mean feature at each patch of each camera."""
@@ -94,7 +94,7 @@ def split(items: Sequence[Item], config: TrainConfig) -> tuple[list[Item], list[
     if config.validation_tasks or config.split == "task":
         count = min(int(np.ceil(config.validation * len(tasks))), len(tasks) - 1)
         chosen = set(config.validation_tasks or rng.permutation(tasks)[:count])
-        held = {item.episode.motion for item in items if item.episode.instruction in chosen}
+        held = {item.episode.trajectory_hash for item in items if item.episode.instruction in chosen}
     else:
         groups: dict[tuple[str, str], list[Item]] = {}
         for index in rng.permutation(len(items)):
@@ -103,8 +103,8 @@ def split(items: Sequence[Item], config: TrainConfig) -> tuple[list[Item], list[
             item for group in groups.values() for item in sorted(group, key=lambda i: not i.episode.retrievable)[2:]
         ]
         count = int(np.ceil(config.validation * len(items)))
-        held = {spare[index].episode.motion for index in rng.permutation(len(spare))[:count]}
-    training = [item for item in items if item.episode.motion not in held]
+        held = {spare[index].episode.trajectory_hash for index in rng.permutation(len(spare))[:count]}
+    training = [item for item in items if item.episode.trajectory_hash not in held]
     if not training:
         raise ConfigError("train.validation_tasks leaves no task to train on; name fewer.")
-    return training, [item for item in items if item.episode.motion in held]
+    return training, [item for item in items if item.episode.trajectory_hash in held]

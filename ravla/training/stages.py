@@ -24,7 +24,7 @@ from ravla.training.mixture import Mixture
 from ravla.training.objectives import ComparerObjective, ExpertObjective, Objective, RetrieverObjective
 from ravla.training.pi0 import Pi0Objective
 from ravla.training.published import PublishedObjective
-from ravla.training.robots import Robot, read_items, require_tasks
+from ravla.training.robots import RobotData, read_items, require_tasks
 
 # By `expert.context`. The last is the expert's.
 OBJECTIVES: dict[str, tuple[type[Objective], ...]] = {
@@ -58,7 +58,7 @@ class Stages:
         self._items = [item for own in items for item in own]
         self.fingerprint = hashlib.sha256("".join(item.episode.id for item in self._items).encode()).hexdigest()
         require_tasks(self._items, config.train.validation_tasks)
-        self._robots = [Robot.of(own, config.train, self._initial) for own in items]
+        self._robots = [RobotData.of(own, config.train, self._initial) for own in items]
         self._new_models = [expert.model_factory(config, robot, encoder) for robot in self._robots]
 
     def encode(self, rank: int = 0, processes: int = 1) -> None:
@@ -73,7 +73,7 @@ class Stages:
         torch.manual_seed(self.config.train.seed)
         models, initial = [new_model() for new_model in self._new_models], self._initial
         _initialise(models, self._robots, initial)
-        trained_on = {item.episode.motion for robot in self._robots for item in robot.training}
+        trained_on = {item.episode.trajectory_hash for robot in self._robots for item in robot.training}
         return Checkpoint(models, trained_on.union(initial.trained_on if initial else ())).to(self._encoder.device)
 
     def __iter__(self) -> Iterator[tuple[Mixture, DataModule]]:
@@ -99,7 +99,7 @@ def _require_mixable(robots: list[str], config: Config, expert: type[Objective])
 
 
 @torch.no_grad()
-def _initialise(models: list[Model], robots: list[Robot], initial: Checkpoint | None) -> None:
+def _initialise(models: list[Model], robots: list[RobotData], initial: Checkpoint | None) -> None:
     """Start from whatever fits. The robots that `initial` knows come last, and so keep their shared weights."""
     shared = shared_tensors(models)
     for model, robot in sorted(zip(models, robots, strict=True), key=lambda pair: pair[1].known is not None):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 from ravla.training.pairs import MOVED, Item
 
 SLIP = 0.35  # in units of the state's spread: an object this far from its demonstrated place by the hand is lost
@@ -15,37 +15,37 @@ GRIPPING = 0.15  # a gripper that moves this share of its spread in one segment 
 class Target(NamedTuple):
     """See `Comparison`. Offsets are in the units of the state."""
 
-    thing: np.ndarray
+    obj: np.ndarray
     goal: np.ndarray
     carried: float = 0.0
     slipped: bool = False
 
 
-def target(item: Item, ours: int, partner: Item, theirs: int, motion: Motion) -> Target:
+def target(item: Item, ours: int, partner: Item, theirs: int, stats: Statistics) -> Target:
     """For segment `ours` of `item` against segment `theirs` of its `partner`."""
     if item.located and partner.located:
-        return _from_labels(item, ours, partner, theirs, motion)
-    return _from_paths(item, ours, partner, motion)
+        return _from_labels(item, ours, partner, theirs, stats)
+    return _from_paths(item, ours, partner, stats)
 
 
-def _from_labels(item: Item, ours: int, partner: Item, theirs: int, motion: Motion) -> Target:
+def _from_labels(item: Item, ours: int, partner: Item, theirs: int, stats: Statistics) -> Target:
     positions, now, shown = list(item.episode.spec.positions), item.episode.labels, partner.episode.labels
-    thing, goal = (now[name][ours] - shown[name][theirs] for name in ("object", "goal"))
-    path = shown["object"] / motion.state_scale[positions]
+    obj, goal = (now[name][ours] - shown[name][theirs] for name in ("object", "goal"))
+    path = shown["object"] / stats.state_scale[positions]
     if np.linalg.norm(path[theirs] - path[min(2, theirs)]) < MOVED:  # objects settle in the first segments
-        return Target(thing, goal)
+        return Target(obj, goal)
     steps = np.linalg.norm(np.diff(path[theirs:], axis=0), axis=1)
     hand = item.episode.spec.state_space.difference(item.state(ours), partner.state(theirs))[positions]
-    slipped = np.linalg.norm((thing - hand) / motion.state_scale[positions]) > SLIP
-    return Target(thing, goal, steps[:CARRY_AHEAD].sum() / steps.sum() if steps.sum() > 0 else 1.0, bool(slipped))
+    slipped = np.linalg.norm((obj - hand) / stats.state_scale[positions]) > SLIP
+    return Target(obj, goal, steps[:CARRY_AHEAD].sum() / steps.sum() if steps.sum() > 0 else 1.0, bool(slipped))
 
 
-def _from_paths(item: Item, ours: int, partner: Item, motion: Motion) -> Target:
+def _from_paths(item: Item, ours: int, partner: Item, stats: Statistics) -> Target:
     """Where two robots grip or release, they differ as their scenes do. In between, the offset moves from one such
     place to the next over the first half of the way. With no grip at all, the robots are compared a window later."""
     spec = item.episode.spec
     space, positions = spec.state_space, list(spec.positions)
-    states = space.unwrap(item.episode.states[:: spec.stride]) / motion.state_scale
+    states = space.unwrap(item.episode.states[:: spec.stride]) / stats.state_scale
     end = space.difference(item.episode.states[-1], partner.episode.states[-1])[positions]
 
     def difference(segment: int) -> np.ndarray:

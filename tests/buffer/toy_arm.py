@@ -11,7 +11,7 @@ from ravla.config import BackboneConfig, Config
 from ravla.models.checkpoint import Checkpoint
 from ravla.models.model import Model
 from ravla.policy.buffer import Buffer
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 ROOT = Path(__file__).resolve().parents[2]
 BACKBONE = "examples.patch_backbone:make"
@@ -36,8 +36,8 @@ def open_buffer(path: Path | None) -> Buffer:
 def save_checkpoint(folder: Path, buffer: Buffer, seed: int = 0) -> Path:
     """Random weights with the statistics of the buffer's episodes."""
     torch.manual_seed(seed)
-    config, motion = Config(backbone=buffer.caches.encoder.resolved), Motion.fit(buffer.episodes, buffer.spec)
-    Checkpoint([Model(config, buffer.spec, buffer.caches.shape, motion)]).save(folder)
+    config, stats = Config(backbone=buffer.caches.encoder.resolved), Statistics.fit(buffer.episodes, buffer.spec)
+    Checkpoint([Model(config, buffer.spec, buffer.caches.shape, stats)]).save(folder)
     return folder
 
 

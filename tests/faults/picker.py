@@ -12,7 +12,7 @@ from ravla.buffer.store import Store
 from ravla.config import BackboneConfig, Config, ExpertConfig
 from ravla.models.checkpoint import Checkpoint
 from ravla.models.model import Model
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 TASK, SIZE, FPS = "pick up the block", 48, 20
 HOME, BLOCK, GOAL = np.array([20.0, 30]), np.array([55.0, 70]), np.array([85.0, 25])
@@ -81,7 +81,9 @@ def untrained(actions="absolute", context="aimed"):
     buffer.add(shown := [demonstration(actions, shift) for shift in (-2, 2)])
     config = Config(backbone=BACKBONE, expert=replace(ExpertConfig(), context=context))
     torch.manual_seed(0)
-    return Checkpoint([Model(config, spec, buffer.caches.shape, Motion.fit(shown, spec)).eval().requires_grad_(False)])
+    return Checkpoint(
+        [Model(config, spec, buffer.caches.shape, Statistics.fit(shown, spec)).eval().requires_grad_(False)]
+    )
 
 
 def taught(actions="absolute", method="track", checkpoint=None, pace=1, path=None):

@@ -70,5 +70,7 @@ def test_the_papers_protocol_runs_at_a_tiny_size(stove, write_demonstrations, tm
     for task, other in (tasks, tasks[::-1]):
         assert results[task.suite]["trials"] == 1 and list(results[task.suite]["tasks"]) == [task.name]
         model = Checkpoint.load(tmp_path / task.suite / "checkpoint")
-        assert model.trained_on == {episode.motion for episode in Store(tmp_path / other.suite / "all").episodes}
+        assert model.trained_on == {
+            episode.trajectory_hash for episode in Store(tmp_path / other.suite / "all").episodes
+        }
         assert (model.config.retriever.width, model.config.expert.layers, model.config.policy.k) == (512, 8, 1)

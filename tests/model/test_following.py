@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from ravla import RobotSpec
-from ravla.policy.playback import Course
+from ravla.policy.playback import Playback
 from ravla.robots.aiming import Match, aimed_chunk
 from ravla.robots.grasps import Grasps
 from ravla.robots.stalls import Stalls
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 SPEC = RobotSpec("r", ("c",), 20, 4, 4, orientations=(2,), grippers=(3,), gripper_actions=(3,), window=4, stride=2)
 
@@ -20,7 +20,7 @@ def reach(x, turn=0.0):
     return SimpleNamespace(states=states, actions=10 * np.diff(states, axis=0, append=states[-1:]))
 
 
-MOTION = Motion.fit([reach(x, turn) for x in (-1, 1) for turn in (-1, 1)], SPEC)
+MOTION = Statistics.fit([reach(x, turn) for x in (-1, 1) for turn in (-1, 1)], SPEC)
 
 
 class Shown:
@@ -36,11 +36,11 @@ class Shown:
 
 def course_after_slips(shown, step):
     task = SimpleNamespace(spec=SPEC, stalls=Stalls(shown, MOTION, SPEC), grasps=Grasps(shown, MOTION, SPEC, None))
-    course = Course(task, shown[0].states[0], [(one, step) for one in shown], retries=2)
+    playback = Playback(task, shown[0].states[0], [(one, step) for one in shown], retries=2)
     for _ in range(4):
-        course.follow([(shown[0], step)], [Match(shown[0], step, np.zeros(2), slipped=1.0)])
-    course.judge(MOTION, compares=True)
-    return course
+        playback.follow([(shown[0], step)], [Match(shown[0], step, np.zeros(2), slipped=1.0)])
+    playback.judge(MOTION, compares=True)
+    return playback
 
 
 def test_the_next_try_follows_another_demonstration():

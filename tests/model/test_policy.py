@@ -9,7 +9,7 @@ import torch
 from ravla import Episode, Policy, RobotSpec
 from ravla.buffer.store import Store
 from ravla.core.errors import ConfigError, DataError, EmptyBufferError, InstructionError, ObservationError, RobotError
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 METHODS = ["ravla", "vanilla", "replay", "track"]
 
@@ -152,12 +152,12 @@ def test_absolute_targets_start_from_the_state_and_never_jump(taught, method):
 def test_a_nearly_constant_joint_is_not_blown_up():
     states = np.stack([np.linspace(0, 1, 50), 0.3 + 1e-6 * np.sin(np.arange(50))], 1)
     episode = Episode({"c": [None] * 50}, states, np.gradient(states, axis=0), "move", 10)
-    motion = Motion.fit([episode], RobotSpec("r", ("c",), 10, 2, 2))
-    assert 0.01 / motion.state_scale[1] < 1
+    stats = Statistics.fit([episode], RobotSpec("r", ("c",), 10, 2, 2))
+    assert 0.01 / stats.state_scale[1] < 1
 
 
 def test_the_fitted_gain_undoes_the_robots_own():
-    assert Motion.fit(dots.record(10), dots.SPEC).gain == pytest.approx(np.eye(2) / 0.04, abs=0.1)
+    assert Statistics.fit(dots.record(10), dots.SPEC).gain == pytest.approx(np.eye(2) / 0.04, abs=0.1)
 
 
 def test_a_lost_object_sends_it_back_a_limited_number_of_times(taught):

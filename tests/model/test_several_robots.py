@@ -10,7 +10,7 @@ from ravla import Policy
 from ravla.buffer.store import Store
 from ravla.core.errors import ConfigError, RobotError
 from ravla.models.checkpoint import Checkpoint
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 from ravla.training.objectives import ComparerObjective
 from ravla.training.run import train
 
@@ -44,7 +44,7 @@ def test_one_checkpoint_acts_for_each_robot_in_its_own_units(both, buffers):
         shown = policy.buffer.episodes[0]
         out = policy.act(dict(zip(spec.cameras, next(shown.frames()), strict=True)), shown.states[0], "reach the dot")
         assert policy.method == "ravla" and out.chunk.shape == (spec.window, spec.action_dim)
-        assert 0.3 * unit < policy.buffer.model_for(spec).motion.state_mean[0] < 0.7 * unit
+        assert 0.3 * unit < policy.buffer.model_for(spec).stats.state_mean[0] < 0.7 * unit
 
 
 def test_a_smaller_robot_uses_the_shared_weights_as_if_it_were_padded(both):
@@ -87,5 +87,5 @@ def test_robots_are_told_apart_by_name(buffers, tmp_path):
 def test_tables_of_different_heights_do_not_widen_the_spread():
     low = dots.record(4)
     high = [replace(episode, states=episode.states + np.float32([0, 5])) for episode in low]
-    motion = Motion.fit(low + high, dots.SPEC, ["low"] * 4 + ["high"] * 4)
-    assert motion.state_scale == pytest.approx(Motion.fit(low, dots.SPEC).state_scale, rel=1e-4)
+    stats = Statistics.fit(low + high, dots.SPEC, ["low"] * 4 + ["high"] * 4)
+    assert stats.state_scale == pytest.approx(Statistics.fit(low, dots.SPEC).state_scale, rel=1e-4)

@@ -14,7 +14,7 @@ from ravla.config import TrainConfig
 from ravla.core.errors import ConfigError, DataError
 from ravla.evaluation.rollout import run_trial
 from ravla.models.checkpoint import WEIGHTS, Checkpoint
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 from ravla.sim import make_simulator
 from ravla.training import objectives
 from ravla.training.objectives import ExpertObjective, retrieve
@@ -30,7 +30,7 @@ def paired(episodes):
         store.add(episode)
     caches = Caches(store, Encoder(dots.small(1).backbone, torch.device("cpu")))
     items = [Item(episode, caches) for episode in store.episodes]
-    pair_up(items, items, Motion.fit(episodes, dots.SPEC), seed=0)
+    pair_up(items, items, Statistics.fit(episodes, dots.SPEC), seed=0)
     return items
 
 
@@ -59,7 +59,7 @@ def test_training_never_retrieves_the_episode_itself_or_a_copy():
     for item in items:
         found = {partner for partner, _ in retrieve(rng, (item, 0), 50, spread=1)}
         assert 2 < len(found) <= PARTNERS  # a few demonstrations as in use, not all twelve
-        assert item.episode.motion not in {partner.episode.motion for partner in found}
+        assert item.episode.trajectory_hash not in {partner.episode.trajectory_hash for partner in found}
 
 
 def test_rollouts_are_learned_from_with_their_labels_and_never_followed():
@@ -71,8 +71,8 @@ def test_rollouts_are_learned_from_with_their_labels_and_never_followed():
 
 
 def test_labels_give_the_offset_and_the_slip():
-    def labelled(episode, thing, goal):
-        labels = {"object": thing, "goal": np.tile(goal, (len(thing), 1))}
+    def labelled(episode, obj, goal):
+        labels = {"object": obj, "goal": np.tile(goal, (len(obj), 1))}
         return replace(episode, labels=labels)
 
     first, second = dots.record(2)
@@ -80,12 +80,12 @@ def test_labels_give_the_offset_and_the_slip():
     carried = np.vstack([[hands[3]] * 3, hands[3:]])  # picked up at segment 3
     left = np.tile(hands[3] + [0.1, 0], (len(second.states[::2]), 1))
     shown, missed = paired([labelled(first, carried, [0, 0]), labelled(second, left, [0, 0.3])])
-    motion = Motion.fit([first, second], dots.SPEC)
-    assert target(missed, 1, shown, 1, motion).thing == pytest.approx([0.1, 0], abs=1e-6)
-    last = target(missed, 6, shown, len(hands) - 1, motion)
+    stats = Statistics.fit([first, second], dots.SPEC)
+    assert target(missed, 1, shown, 1, stats).obj == pytest.approx([0.1, 0], abs=1e-6)
+    last = target(missed, 6, shown, len(hands) - 1, stats)
     assert last.goal == pytest.approx([0, 0.3], abs=1e-6) and last.carried == 1
-    assert target(missed, 6, shown, 6, motion).slipped and not target(missed, 1, shown, 1, motion).slipped
-    assert not target(shown, 6, shown, 6, motion).slipped
+    assert target(missed, 6, shown, 6, stats).slipped and not target(missed, 1, shown, 1, stats).slipped
+    assert not target(shown, 6, shown, 6, stats).slipped
 
 
 def test_the_irrelevant_branch_differs_in_its_context_only(dots_checkpoint, monkeypatch):
@@ -146,5 +146,5 @@ def test_further_training_keeps_the_statistics(dots_checkpoint, tmp_path):
         store.add(episode)
     before = Checkpoint.load(dots_checkpoint)
     after = train([store.path], tmp_path / "out", dots.small(1, f"train.init={dots_checkpoint}"))
-    assert np.array_equal(*(c.models[dots.SPEC.name].motion.state_scale for c in (after, before)))
+    assert np.array_equal(*(c.models[dots.SPEC.name].stats.state_scale for c in (after, before)))
     assert after.trained_on > before.trained_on

@@ -124,7 +124,7 @@ def test_a_pi0_without_statistics_trains_only_when_told_to_fit_them(trained, loa
         trained(1, f"backbone.source={base}", folder=tmp_path / "refused")
     assert not (tmp_path / "refused").exists()
     policy = load(trained(1, f"backbone.source={base}", "pi0.statistics=buffer"))
-    assert policy.pi0.statistics.action_scale == policy.buffer.caches.encoder.model.motion.action_scale.tolist()
+    assert policy.pi0.statistics.action_scale == policy.buffer.caches.encoder.model.stats.action_scale.tolist()
     assert np.isfinite(policy.act(*look()).chunk).all()
 
 

@@ -16,7 +16,7 @@ from small import assert_same, look, stock_chunk
 
 from ravla import Policy
 from ravla.core.errors import CheckpointError, ConfigError, ObservationError, RobotError
-from ravla.models.pi0.conventions import Statistics
+from ravla.models.pi0.conventions import Normaliser
 from ravla.models.pi0.release import Release
 
 both = pytest.mark.parametrize("layout", ["transformers", "lerobot"])
@@ -125,7 +125,7 @@ def test_quantiles_map_to_one_and_a_constant_dimension_to_zero(copy):
     [file] = folder.glob("policy_*.safetensors")
     ends = {"observation.state.q01": torch.tensor([0.0, 2, 5]), "observation.state.q99": torch.tensor([1.0, 6, 5])}
     save_file({name: value.clone() for name, value in load_file(file).items()} | ends, file)
-    state = Statistics.read(Release.find(folder)).state(torch.tensor([[0.0, 6, 5.1]]), 4)
+    state = Normaliser.read(Release.find(folder)).state(torch.tensor([[0.0, 6, 5.1]]), 4)
     assert state[0].tolist() == pytest.approx([-1, 1, 0, 0])
 
 

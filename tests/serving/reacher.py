@@ -13,7 +13,7 @@ from ravla.buffer.store import Store
 from ravla.config import BackboneConfig, Config
 from ravla.models.checkpoint import Checkpoint
 from ravla.models.model import Model
-from ravla.robots.statistics import Motion
+from ravla.robots.statistics import Statistics
 
 SIZE, STEPS = 32, 30
 SPEC = RobotSpec("reacher", ("scene", "wrist"), 50, 2, 2, "absolute", image_size=SIZE)
@@ -81,9 +81,9 @@ def untrained(spec=SPEC):
     """A checkpoint for `spec` with random weights."""
     frames = np.zeros((1, len(spec.cameras), SIZE, SIZE, 3), np.uint8)
     shape = Shape.of(Pixels(BACKBONE, CPU).encode(frames, ""))
-    motion = Motion.fit([demonstration(goal, spec=spec) for goal in (LEFT, RIGHT)], spec)
+    stats = Statistics.fit([demonstration(goal, spec=spec) for goal in (LEFT, RIGHT)], spec)
     torch.manual_seed(0)
-    return Checkpoint([Model(Config(backbone=BACKBONE), spec, shape, motion).eval().requires_grad_(False)])
+    return Checkpoint([Model(Config(backbone=BACKBONE), spec, shape, stats).eval().requires_grad_(False)])
 
 
 def taught(path=None, spec=SPEC, goals=(LEFT,), checkpoint=None):

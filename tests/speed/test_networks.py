@@ -44,8 +44,8 @@ def float32(monkeypatch):
 
 
 def pairs(model, features, count):
-    shown = model.motion.state_mean + np.linspace(0, 0.1, 40, dtype=np.float32)[:, None]
-    numbers = [describe(shown[3], shown, row, model.motion, model.spec) for row in range(count)]
+    shown = model.stats.state_mean + np.linspace(0, 0.1, 40, dtype=np.float32)[:, None]
+    numbers = [describe(shown[3], shown, row, model.stats, model.spec) for row in range(count)]
     return [(features.take([1 + row]), torch.tensor(numbers[row])[None]) for row in range(count)]
 
 
@@ -60,7 +60,7 @@ def test_keys_and_comparisons_are_those_of_the_modules(networks, features, float
     model, now, shown = networks.model, features.take([0]), pairs(networks.model, features, 3)
     assert networks.key(now) == pytest.approx(model.keys(now)[0].numpy(), abs=1e-5)
     numbers = torch.cat([row for _, row in shown])
-    expected = model.comparer(model.see(features.take([0] * 3)), model.see(features.take([1, 2, 3])), numbers)
+    expected = model.comparer(model.centre(features.take([0] * 3)), model.centre(features.take([1, 2, 3])), numbers)
     for compare in (networks.compare, networks.compare_together):
         found = tuple(map(torch.cat, zip(*compare(now, shown), strict=True)))
         torch.testing.assert_close(found, tuple(expected), atol=1e-3, rtol=1e-3)
@@ -70,8 +70,8 @@ def test_keys_and_comparisons_are_those_of_the_modules(networks, features, float
 def test_the_flow_is_that_of_the_expert_for_any_k(networks, features, float32, k, fast):
     model, expert = networks.model, networks.model.expert
     now, state, start, context = flow_inputs(model, features, k)
-    segments = expert.segments(context._replace(sight=model.see(context.sight))) if k else None
-    field = expert.field(expert.present(model.see(now), state), segments[:, :1] if fast else segments)
+    segments = expert.segments(context._replace(features=model.centre(context.features))) if k else None
+    field = expert.field(expert.present(model.centre(now), state), segments[:, :1] if fast else segments)
     expected = integrate(field, start, 1 if fast else model.config.expert.flow_steps)
     torch.testing.assert_close(networks.flow(now, state, start, context, fast), expected, atol=1e-3, rtol=1e-3)
 
@@ -114,8 +114,8 @@ def test_the_tuned_resnet_gives_the_features_of_the_plain_one():
 
 
 def test_fast_compares_all_demonstrations_at_first_and_then_two_at_a_look_in_turn(networks, monkeypatch):
-    policy, motion = Policy.load(overrides=["policy.fast=true", "policy.k=3"]), networks.model.motion
-    states, actions = np.tile(motion.state_mean, (16, 1)), np.tile(motion.action_mean, (16, 1))
+    policy, stats = Policy.load(overrides=["policy.fast=true", "policy.k=3"]), networks.model.stats
+    states, actions = np.tile(stats.state_mean, (16, 1)), np.tile(stats.action_mean, (16, 1))
     shown = [dict(zip(("scene", "wrist"), scenes(16, seed).swapaxes(0, 1), strict=True)) for seed in range(3)]
     policy.teach([Episode(images, states, actions, TASK, 80, "metaworld") for images in shown])
     compared, real = [], Networks.compare

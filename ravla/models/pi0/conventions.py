@@ -22,7 +22,7 @@ REFIT = "To train it for this robot, give `ravla train` pi0.statistics=buffer."
 
 
 @dataclass(frozen=True)
-class Statistics:
+class Normaliser:
     """π0 sees (value - centre) / scale, padded with zeros. `relative` actions first have the state subtracted."""
 
     state_centre: list[float]
@@ -32,7 +32,7 @@ class Statistics:
     relative: list[bool]
 
     @classmethod
-    def read(cls, release: Release) -> "Statistics":
+    def read(cls, release: Release) -> "Normaliser":
         try:
             if (release.folder / PIPELINE).is_file():
                 state, action, relative = _from_lerobot(release)
@@ -64,7 +64,7 @@ class Statistics:
         return F.pad(states, (0, len(self.relative) - states.shape[1]))[:, None] * states.new_tensor(self.relative)
 
 
-def require_fit(statistics: Statistics, architecture: Any, spec: RobotSpec) -> None:
+def require_fit(statistics: Normaliser, architecture: Any, spec: RobotSpec) -> None:
     """Raise unless a π0 of this architecture, with these statistics, can drive the robot."""
     sizes, room = (spec.state_dim, spec.action_dim), (architecture.max_state_dim, architecture.max_action_dim)
     robot = f"The robot {spec.name!r} has {sizes[0]} state values and {sizes[1]} actions"

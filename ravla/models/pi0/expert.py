@@ -16,7 +16,7 @@ from ravla.config import Config
 from ravla.models.context import Context, layer_ranks
 from ravla.models.expert import Attention
 from ravla.models.flow import Field
-from ravla.models.pi0.conventions import Statistics, camera_order, require_fit
+from ravla.models.pi0.conventions import Normaliser, camera_order, require_fit
 from ravla.models.pi0.prefix import Prefix
 from ravla.models.pi0.release import Release
 from ravla.models.tokens import TokenReader
@@ -28,18 +28,18 @@ class Design:
     """All that a checkpoint must know of its π0, besides the weights."""
 
     architecture: dict[str, Any]  # transformers' PI0Config
-    statistics: Statistics
+    statistics: Normaliser
     cameras: list[int]  # the robot's cameras, in π0's order
 
     @classmethod
-    def of(cls, release: Release, statistics: Statistics, spec: RobotSpec, cameras: list[str]) -> "Design":
+    def of(cls, release: Release, statistics: Normaliser, spec: RobotSpec, cameras: list[str]) -> "Design":
         architecture = release.architecture()
         require_fit(statistics, architecture, spec)
         return cls(architecture.to_dict(), statistics, camera_order(release, spec, cameras))
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Design":
-        return cls(values["architecture"], Statistics(**values["statistics"]), values["cameras"])
+        return cls(values["architecture"], Normaliser(**values["statistics"]), values["cameras"])
 
 
 class Memory(nn.Module):
@@ -67,7 +67,7 @@ class Memory(nn.Module):
 
     def segments(self, context: Context) -> Tensor:
         """The tokens of each retrieved segment: (B, K, M, width)."""
-        frames = self.reader(context.sight).unflatten(0, context.chunk.shape[:2])
+        frames = self.reader(context.features).unflatten(0, context.chunk.shape[:2])
         gap = self.state_gap(context.state_gap.clamp(-2, 2))[:, :, None]
         chunk = F.pad(context.chunk, (0, 0, 0, -context.chunk.shape[2] % self.stride))
         actions = self.actions(chunk.unflatten(2, (-1, self.stride)).flatten(3)) + self.steps

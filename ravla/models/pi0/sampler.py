@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ravla.backbones import Features
 from ravla.core.errors import ConfigError, ObservationError
 from ravla.models.context import Context, guide
 from ravla.models.flow import integrate
-from ravla.models.pi0.conventions import Statistics
+from ravla.models.pi0.conventions import Normaliser
 from ravla.models.pi0.expert import Design, Pi0Expert
 from ravla.models.pi0.prefix import Prefix, embed_images, read_prefix
-from ravla.models.tokens import Sight
 from ravla.policy.flow import Look
 from ravla.policy.places import Place
 from ravla.robots.aiming import Match, aimed_chunk
 from ravla.robots.spec import RobotSpec
-from ravla.robots.statistics import Motion, far_outside
+from ravla.robots.statistics import Statistics, far_outside
 
 if TYPE_CHECKING:
     from ravla.models.pi0.backbones import Pi0Backbone
@@ -37,7 +37,7 @@ class Pi0:
     @classmethod
     def stock(cls, backbone: "Pi0Backbone", spec: RobotSpec, cameras: list[str]) -> "Pi0":
         """The backbone's own π0, as it was released."""
-        design = Design.of(backbone.release, Statistics.read(backbone.release), spec, cameras)
+        design = Design.of(backbone.release, Normaliser.read(backbone.release), spec, cameras)
         return cls(Pi0Expert(backbone.stock, design), backbone, spec)
 
     def prefix(self, frames: np.ndarray, instructions: Sequence[str]) -> Prefix:
@@ -48,31 +48,33 @@ class Pi0:
         return read_prefix(backbone.vlm if trained is None else trained, images[:, self.expert.design.cameras], words)
 
     def retrieved(
-        self, matches: Sequence[Match], then: Sight, states: np.ndarray, motion: Motion
+        self, matches: Sequence[Match], then: Features, states: np.ndarray, stats: Statistics
     ) -> tuple[Tensor, Context]:
         """`guide`, with the start in π0's terms."""
-        start, context = guide(matches, then, states, motion, self.horizon)
-        in_units = start * self._tensor(motion.action_scale) + self._tensor(motion.action_mean)
+        start, context = guide(matches, then, states, stats, self.horizon)
+        in_units = start * self._tensor(stats.action_scale) + self._tensor(stats.action_mean)
         return self.statistics.actions(in_units, self._tensor(states), self.sizes.max_action_dim), context
 
     def alone(self, look: Look) -> np.ndarray:
         """From noise, with no demonstration."""
         return self._chunk(look, self._flow(look, self._noise(look)))
 
-    def primed(self, look: Look, place: Place, motion: Motion, noise: float) -> np.ndarray:
+    def primed(self, look: Look, place: Place, stats: Statistics, noise: float) -> np.ndarray:
         """Join the flow where it has this share of `noise` left, as if it were heading for the demonstrated chunk."""
         match = Match(*place, offset=np.zeros(len(self.spec.positions), np.float32))
-        shown = self._tensor(aimed_chunk(match, look.state, motion, self.horizon)[None])
-        shown = self.statistics.actions(shown, self._tensor(look.state[None]), self.sizes.max_action_dim)
-        return self._chunk(look, self._flow(look, torch.lerp(shown, self._noise(look), noise), left=noise))
+        demo = self._tensor(aimed_chunk(match, look.state, stats, self.horizon)[None])
+        demo = self.statistics.actions(demo, self._tensor(look.state[None]), self.sizes.max_action_dim)
+        return self._chunk(look, self._flow(look, torch.lerp(demo, self._noise(look), noise), left=noise))
 
-    def guided(self, look: Look, matches: Sequence[Match], then: Sight, motion: Motion, share: float) -> np.ndarray:
+    def guided(
+        self, look: Look, matches: Sequence[Match], then: Features, stats: Statistics, share: float
+    ) -> np.ndarray:
         """From the re-aimed chunks, attending to their segments. `share` of the correction is applied."""
         memory = self.expert.memory
         assert memory is not None
-        start, context = self.retrieved(matches, then, look.state[None], motion)
-        sight = Sight(*(part.float() for part in context.sight))
-        segments = memory.segments(context._replace(sight=sight))
+        start, context = self.retrieved(matches, then, look.state[None], stats)
+        features = Features(*(part.float() for part in context.features))
+        segments = memory.segments(context._replace(features=features))
         chunk = self._flow(look, memory.start(self._noise(look), start), segments)
         return self._chunk(look, torch.lerp(start, chunk, share))
 
