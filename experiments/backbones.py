@@ -11,7 +11,7 @@ from common import RUNS, buffer_of, save, score
 from ravla.config import load_config
 from ravla.core.processes import keep_freed_memory, worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
-from ravla.models.backbones import load_backbone
+from ravla.models.backbones.table import load_backbone
 from ravla.sim.metaworld_tasks import VALIDATION
 
 PRESETS = {"resnet": "default", "dinov2": "dinov2", "smolvlm2": "smolvlm2"}

@@ -13,13 +13,14 @@ from libero_data import scene_episodes
 from training_data import ROUND, variant_episodes
 
 from ravla import Episode
-from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.caches import Caches
 from ravla.buffer.store import Store
 from ravla.cli.console import reporting
 from ravla.config import BackboneConfig, load_config
 from ravla.core.processes import cores, keep_freed_memory, worker_pool
 from ravla.core.progress import track
 from ravla.models.checkpoint import BUNDLED, WEIGHTS
+from ravla.models.encoder import Encoder
 from ravla.training.run import train
 
 

@@ -10,9 +10,9 @@ import torch
 from bundled import PANDA, PRETRAINING, make
 from common import RUNS, save
 
-from ravla.buffer.caches import Encoder
 from ravla.buffer.store import Store
 from ravla.models.checkpoint import Checkpoint
+from ravla.models.encoder import Encoder
 from ravla.training.objectives import ComparerObjective
 from ravla.training.robots import RobotData, read_items
 

@@ -35,16 +35,18 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ravla import Buffer, Policy
 from ravla.backbones import Shape
-from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.caches import Caches
 from ravla.buffer.store import Store
 from ravla.config import load_config
 from ravla.core.devices import fast_dtype, fast_math
 from ravla.core.processes import cores, worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.models import compiled
-from ravla.models.backbones import load_backbone, smolvlm
+from ravla.models.backbones import smolvlm
 from ravla.models.backbones.light import ResNet
+from ravla.models.backbones.table import load_backbone
 from ravla.models.checkpoint import Checkpoint
+from ravla.models.encoder import Encoder
 from ravla.models.model import Model
 from ravla.policy import indexing
 from ravla.policy.settings import Settings

@@ -1,6 +1,7 @@
 """The interface of a frozen encoder, and the compact form in which its output is cached and used."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ravla.config import BackboneConfig
 from ravla.core.devices import fast_dtype
 
 GPU_BATCH = 32
@@ -31,7 +33,7 @@ class Features(NamedTuple):
         return F.normalize(self.patches.float().mean(2).flatten(1), dim=1)
 
 
-def join(parts: list[Features]) -> Features:
+def join(parts: Sequence[Features]) -> Features:
     return Features(torch.cat([part.patches for part in parts]), torch.cat([part.text for part in parts]))
 
 
@@ -61,6 +63,11 @@ class Backbone(ABC):
 
     def __init__(self, resolution: int, device: torch.device) -> None:
         self.resolution, self.device, self.dtype = resolution, device, fast_dtype(device)
+
+    @staticmethod
+    def pinned(config: BackboneConfig) -> BackboneConfig:
+        """`config` as a checkpoint stores it: with a source that means the same from any folder and at any time."""
+        return config
 
     @property
     def batch(self) -> int:

@@ -10,10 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ravla.core.errors import ConfigError
 from ravla.core.files import read_settings, suggest
 
-METHODS = ("ravla", "vanilla", "replay", "track", "primed", "paper", "raea", "ricl")
-# How an expert is given demonstrations in training, and the methods that it then allows, best first.
-CONTEXTS = {"aimed": ("ravla", "vanilla"), "retrieved": ("paper",), "prompt": ("ricl", "raea"), "none": ("vanilla",)}
-PI0 = "pi0"  # the backbone that brings its own expert
+PRETRAINED = "pretrained"  # beside the values of `expert.context`: the training that an expert came with
 MAX_GRADIENT_NORM = 1.0
 LOGGERS = ("tensorboard", "csv", "wandb")
 # Arguments of Lightning's Trainer that ravla sets itself, and what decides them.
@@ -77,7 +74,7 @@ class ExpertConfig:
     start_noise: float = number(0.1, zero=True)  # on the start in training, in units of each action's spread
     margin: float = number(0.01, zero=True)  # m of the adherence loss
     adherence: float = number(0.1, zero=True)  # its weight λ
-    context: str = choice(*CONTEXTS)
+    context: str = choice("aimed", "retrieved", "prompt", "none")  # how training gives it demonstrations
     start: str = choice("retrieved", "noise")  # of the flow
     context_dropout: float = number(0.1, 1, zero=True)  # the share of samples trained without context
     steps: int = number(1000, zero=True)
@@ -161,7 +158,7 @@ class Config(Trainable):
     retriever: RetrieverConfig = field(default_factory=RetrieverConfig)
     comparer: ComparerConfig = field(default_factory=ComparerConfig)
     expert: ExpertConfig = field(default_factory=ExpertConfig)
-    pi0: Pi0Config = field(default_factory=Pi0Config)
+    pi0: Pi0Config = field(default_factory=Pi0Config, metadata={"of_backbone": True})
     train: TrainConfig = field(default_factory=TrainConfig)
     policy: PolicyConfig = field(default_factory=PolicyConfig)
 
@@ -262,8 +259,6 @@ def _check_values(config: Any) -> None:
 def _validate(config: Config) -> None:
     if not all(0 < weight < math.inf for weight in config.train.weights.values()):
         raise ConfigError(f"train.weights is {config.train.weights}; expected a number above 0 for each robot.")
-    expert = config.expert
-    if config.backbone.name == PI0 and (expert.context not in ("aimed", "none") or expert.start != "retrieved"):
-        raise ConfigError("A π0 is trained with expert.context=aimed or none, and expert.start does not apply to it.")
-    if config.pi0 != Pi0Config() and config.backbone.name != PI0:
-        raise ConfigError(f"Got pi0.* settings, but the backbone is {config.backbone.name}; they are for a π0 only.")
+    for name in (section.name for section in fields(config) if section.metadata.get("of_backbone")):
+        if name != config.backbone.name and getattr(config, name) != getattr(Config(), name):
+            raise ConfigError(f"Got {name}.* settings, but the backbone is {config.backbone.name}, and not {name}.")

@@ -4,84 +4,57 @@ A cache file is an array of equal records, one for each segment, so that trainin
 A file that is missing or damaged is built again from the episode's frames.
 """
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, replace
 from functools import cached_property, lru_cache
 from itertools import islice
+from typing import Protocol
 
 import numpy as np
 import torch
 
-from ravla.backbones import Backbone, Features, Shape, join
+from ravla.backbones import Features, Shape, join
 from ravla.buffer.records import intact, record_type, seal
 from ravla.buffer.store import CACHES, Store
 from ravla.buffer.stored import StoredEpisode
-from ravla.config import BackboneConfig
 from ravla.core.errors import StoreError
-from ravla.core.threads import one_thread
-from ravla.models.backbones import load_backbone
-from ravla.models.model import Model
-from ravla.models.networks import Networks
 
 SPAN = 32  # segments whose features are in memory at once
 RESIDENT_BYTES = 32 << 20  # of the features last used, on a CPU; the system caches the rest
 RESIDENT_SHARE = 0.25  # of its free memory, on a GPU
-CACHE_VERSION = 1
 log = logging.getLogger(__name__)
 
 
-class Encoder:
-    """Frames to features to keys. Without a retriever for this robot, the key is the backbone's pooled embedding."""
+class FrameEncoder(Protocol):
+    """What a store is handed to build its caches with."""
 
-    def __init__(self, config: BackboneConfig, device: torch.device, model: Model | None = None) -> None:
-        self.config, self.device, self.model = config, device, model
+    device: torch.device
 
-    @cached_property
-    def backbone(self) -> Backbone:
-        return load_backbone(self.config, self.device)
-
-    @cached_property
-    def resolved(self) -> BackboneConfig:
-        """The backbone's settings, with the exact revision of its weights."""
-        return replace(self.config, revision=self.backbone.revision)
-
-    @cached_property
+    @property
     def feature_cache(self) -> str:
-        named = {name: value for name, value in asdict(self.resolved).items() if name != "source"}  # it may move
-        settings = json.dumps([CACHE_VERSION, named])
-        return "features-" + hashlib.sha256(settings.encode()).hexdigest()[:16]
+        """A name that changes whenever the features would."""
 
-    @cached_property
-    def key_cache(self) -> str:
-        retriever = self.model.key_fingerprint() if self.model else "pooled"
-        return f"{self.feature_cache.replace('features', 'keys')}-{retriever}"
+    @property
+    def key_cache(self) -> str: ...
 
-    @cached_property
-    def networks(self) -> Networks:
-        assert self.model is not None
-        return Networks(self.model)
+    @property
+    def batch(self) -> int:
+        """How many segments to encode at once."""
 
-    def key(self, features: Features) -> np.ndarray:
-        """`keys`, for one live observation."""
-        return self.networks.key(features) if self.model else self.keys(features)[0]
+    def encode(self, frames: np.ndarray, instruction: str) -> Features: ...
 
-    def keys(self, features: Features) -> np.ndarray:
-        with one_thread():
-            return (self.model.keys(features) if self.model else features.pooled()).cpu().numpy()
+    def keys(self, features: Features) -> np.ndarray: ...
 
 
 class Caches:
-    def __init__(self, store: Store, encoder: Encoder) -> None:
+    def __init__(self, store: Store, encoder: FrameEncoder) -> None:
         self.store, self.encoder = store, encoder
 
     @cached_property
     def _blank(self) -> Features:
         spec = self.store.spec
         frames = np.zeros((1, len(spec.cameras), spec.image_size, spec.image_size, 3), np.uint8)
-        return self.encoder.backbone.encode(frames, "size")
+        return self.encoder.encode(frames, "size")
 
     @cached_property
     def shape(self) -> Shape:
@@ -142,8 +115,8 @@ class Caches:
 
     def _encode(self, episode: StoredEpisode) -> Iterator[Features]:
         frames = episode.frames()
-        while batch := list(islice(frames, self.encoder.backbone.batch)):
-            yield self.encoder.backbone.encode(np.stack(batch), episode.instruction)
+        while batch := list(islice(frames, self.encoder.batch)):
+            yield self.encoder.encode(np.stack(batch), episode.instruction)
 
     def _read(self, name: str, record: np.dtype, start: int, stop: int) -> np.ndarray | None:
         rows = np.empty(stop - start, record)

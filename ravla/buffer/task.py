@@ -32,7 +32,8 @@ class Task:
     keys: Mapping[StoredEpisode, np.ndarray]
     sample: list[StoredEpisode]  # whose states and actions are in memory: all episodes, unless the task is large
 
-    def __init__(self, episodes: Sequence[StoredEpisode], caches: Caches) -> None:
+    def __init__(self, episodes: Sequence[StoredEpisode], caches: Caches, trained: Statistics | None = None) -> None:
+        """`trained` are a checkpoint's statistics of this robot."""
         large = sum(episode.segments for episode in episodes) > search.APPROXIMATE_ABOVE
         keys, read = {}, episodes[:: -(-len(episodes) // SAMPLE)] if large else episodes
         for episode in track(read, "Loading keys", len(read) if len(read) > SAMPLE else 0):
@@ -45,7 +46,7 @@ class Task:
         self.episodes, self.sample = list(self._index.episodes), list(keys)
         self.keys = _KeysOnDisk(self.episodes, caches) if large else keys
         self.instruction, self.spec = self.episodes[0].instruction, self.episodes[0].spec
-        self.trained = caches.encoder.model.stats if caches.encoder.model else None
+        self.caches, self.trained = caches, trained
 
     def search(self, key: np.ndarray, k: int) -> list[search.Hit]:
         """Episode, segment and similarity of the `k` nearest segments."""

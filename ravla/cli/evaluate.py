@@ -62,11 +62,12 @@ def evaluate(
 
 
 def _offline(policy: "Policy", output: Path | None, json: bool) -> None:
-    from ravla.evaluation.offline import mean_errors, plot, predict_held_out
+    from ravla.evaluation.offline import mean_errors, predict_held_out
+    from ravla.inspection.page import plot_predictions
 
     predictions = predict_held_out(policy)
     errors = mean_errors(predictions)
-    page = str(plot(predictions, policy.method, output)) if output else None
+    page = str(plot_predictions(predictions, errors, policy.method, output)) if output else None
     if json:
         print_json({"method": policy.method, "action_error": errors[policy.method], "errors": errors, "plot": page})
         return

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ravla.config import METHODS
+from ravla.policy.methods import METHODS
 
 Buffer = Annotated[str, Option("--buffer", help="The buffer of demonstrations.")]
 Checkpoint = Annotated[

@@ -40,14 +40,14 @@ class Setup:
 
     def fingerprint(self, policy: Policy) -> str:
         """Changes with the code, the environment, the weights, the demonstrations and the settings; not with paths."""
-        store, device = policy.buffer.store, policy.buffer.device.type
+        store, device = policy.buffer.store, policy.checkpoint.device.type
         parts = [policy.fingerprint, policy.method, self.overrides, device, store.spec.to_dict(), store.ids()]
         return digest([*parts, store.aliases(), software(), self.env, own_environment(self.env)])
 
 
 def default_workers(policy: Policy) -> int:
     """One for each core. But each loads its own models, so one for a GPU, or for a backbone of 7 to 14 GB."""
-    return cores() if policy.buffer.device.type == "cpu" and not policy.buffer.backbone.source else 1
+    return cores() if policy.checkpoint.device.type == "cpu" and not policy.checkpoint.config.backbone.source else 1
 
 
 def run_suite(

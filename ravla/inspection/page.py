@@ -1,5 +1,6 @@
-"""The page that `ravla inspect --html` writes."""
+"""The pages that `ravla inspect --html` and `ravla eval -o` write."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ravla.inspection.report import Report, Stills, inspect, overview
 from ravla.policy.settings import Settings
 
 MOST_EPISODES = 40
+MOST_PREDICTIONS = 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,15 @@ def inspect_to_page(path: str, settings: Settings, page: Path, *, quick: bool = 
     values = {"report": report, "overview": overview(report), "cards": gallery.cards, "read": len(gallery.sound)}
     write_page("inspect.html", page, values | _retrievals(report, gallery.sound, settings))
     return report
+
+
+def plot_predictions(predictions: Sequence[Any], errors: dict[str, float], method: str, folder: Path) -> Path:
+    """The methods' mean `errors`, and their actions in those of the offline `predictions` where `method` is worst."""
+    worst = sorted(predictions, key=lambda prediction: -prediction.errors[method])[:MOST_PREDICTIONS]
+    episodes = [(p, action_charts([p.episode.actions, *p.actions.values()])) for p in worst]
+    page = folder / f"offline-{method}.html"
+    write_page("offline.html", page, {"errors": errors, "scored": len(predictions), "episodes": episodes})
+    return page
 
 
 def _retrievals(report: Report, sound: dict[int, Digest], settings: Settings) -> dict[str, Any]:

@@ -19,7 +19,6 @@ from ravla.core.errors import ConfigError, DataError
 from ravla.core.progress import track
 from ravla.data import Dataset, ReadOptions, open_dataset
 from ravla.inspection.problems import Digest, find_problems
-from ravla.models.pi0.release import Release, is_release
 from ravla.robots.episode import Episode
 from ravla.robots.spec import RobotSpec
 
@@ -149,10 +148,10 @@ def _damaged_caches(store: Store, episode: StoredEpisode, caches: Sequence[str])
 
 
 def _checkpoint(folder: Path) -> Report:
-    from ravla.models.checkpoint import WEIGHTS, Checkpoint  # loads torch
+    from ravla.models.checkpoint import WEIGHTS, Checkpoint, find_published  # loads torch
 
-    if is_release(folder):
-        return Report("checkpoint", str(folder), Release.find(folder).facts())
+    if published := find_published(folder):
+        return Report("checkpoint", str(folder), published.facts())
     checkpoint = Checkpoint.load(folder)
     facts = {
         "robots": [model.spec.to_dict() for model in checkpoint.models.values()],

@@ -9,8 +9,9 @@ from ravla.core.progress import track
 from ravla.data import Dataset
 from ravla.inspection.plots import thumbnail
 from ravla.inspection.problems import Digest
+from ravla.models.checkpoint import Checkpoint
 from ravla.policy.buffer import Buffer
-from ravla.policy.indexing import plan
+from ravla.policy.indexing import open_checkpoint, plan
 from ravla.policy.settings import Settings
 
 TASKS = 4
@@ -46,7 +47,7 @@ def from_buffer(store: Store, sound: set[str], settings: Settings) -> tuple[list
     """Samples among the episodes whose ids are in `sound`, and whether a trained retriever made the keys."""
     episodes = [episode for episode in store.survey()[0] if episode.retrievable and episode.id in sound]
     groups = [[episodes[place] for place in group] for group in sample_groups([e.instruction for e in episodes])]
-    return _retrieve(settings.open(store), groups, {}) if groups else ([], False)
+    return _retrieve(store, open_checkpoint(settings), groups, {}) if groups else ([], False)
 
 
 def from_dataset(dataset: Dataset, sound: dict[int, Digest], settings: Settings) -> tuple[list[Retrieval], bool]:
@@ -55,7 +56,8 @@ def from_dataset(dataset: Dataset, sound: dict[int, Digest], settings: Settings)
     chosen = [places[i] for group in sample_groups([d.instruction for d in sound.values()]) for i in group]
     if not chosen:
         return [], False
-    buffer, names = settings.open(Store(None)), {}
+    checkpoint = open_checkpoint(settings)
+    buffer, names = Buffer(Store(None), checkpoint), {}
     spec = plan(buffer, [dataset], [dataset.load(chosen[0])], settings).spec
     for place in track(chosen, "Indexing samples", len(chosen)):
         episode = dataset.load(place)
@@ -63,18 +65,20 @@ def from_dataset(dataset: Dataset, sound: dict[int, Digest], settings: Settings)
         names[buffer.add([episode])[0]] = sound[place].name
     episodes = buffer.episodes
     groups = [[episodes[place] for place in group] for group in sample_groups([e.instruction for e in episodes])]
-    return _retrieve(buffer, groups, names)
+    return _retrieve(buffer.store, checkpoint, groups, names)
 
 
-def _retrieve(buffer: Buffer, groups: list[list[StoredEpisode]], names: dict[str, str]) -> tuple[list[Retrieval], bool]:
+def _retrieve(
+    store: Store, checkpoint: Checkpoint, groups: list[list[StoredEpisode]], names: dict[str, str]
+) -> tuple[list[Retrieval], bool]:
     def show(episode: StoredEpisode, segment: int, similarity: float = 1.0) -> Shown:
         images = [thumbnail(frame) for frame in next(episode.frames(segment, segment + 1))]
         return Shown(names.get(episode.id, episode.id), segment * episode.spec.stride, images, similarity)
 
-    samples = []
+    samples, caches = [], Buffer(store, checkpoint).caches
     for asking, *others in track(groups, "Retrieving samples", len(groups)):
-        task, keys = Task(others, buffer.caches), buffer.caches.keys(asking)
+        task, keys = Task(others, caches), caches.keys(asking)
         for segment in sorted({int(phase * asking.segments) for phase in PHASES}):
             found = [show(*hit) for hit in task.search(keys[segment], RETRIEVED)]
             samples.append(Retrieval(asking.instruction, show(asking, segment), found))
-    return samples, buffer.caches.encoder.model is not None
+    return samples, store.spec.name in checkpoint.models

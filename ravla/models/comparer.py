@@ -4,7 +4,7 @@ The network mostly sees where each patch of the retrieved frame is found in the 
 patches look like. So it learns to compare, not to recognise, and that carries over to objects it has never seen.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from ravla.backbones import Features, Shape
 from ravla.config import ComparerConfig
-from ravla.robots.aiming import Match, segment_at, settle
+from ravla.robots.aiming import Match
 from ravla.robots.spec import RobotSpec
-from ravla.robots.statistics import Statistics, Trajectory
+from ravla.robots.statistics import Statistics
 
 LOOK_AHEAD = (1, 2, 4, 7, 11)  # segments; where the demonstration goes next shows which object matters
 MATCH, LOOKS, TOKEN, HEADS = 64, 8, 64, 4
@@ -171,26 +171,20 @@ class Comparer(nn.Module):
 
 
 def compare(
-    comparer: Comparer,
-    now: Features,
-    then: Features,
+    comparer: Callable[[Tensor], Comparison],
     states: np.ndarray,
-    places: Sequence[tuple[Trajectory, int]],
+    matches: Sequence[Match],
     stats: Statistics,
     spec: RobotSpec,
 ) -> list[Match]:
-    """One settled match for each row: the observation (`now`, `states`) against a demonstration's step and frame."""
-    rows = list(zip(states, places, strict=True))
-    numbers = [describe(state, d.states, segment_at(d, step, spec), stats, spec) for state, (d, step) in rows]
-    found = comparer(now, then, torch.tensor(np.stack(numbers), device=now.patches.device))
+    """Each match with what `comparer`, which has the frames and is given the numbers, finds for that row's state."""
+    numbers = [describe(state, m.demo.states, m.segment, stats, spec) for state, m in zip(states, matches, strict=True)]
+    found = comparer(torch.from_numpy(np.stack(numbers)))
     offsets = found.offset.cpu().numpy() * stats.state_scale[list(spec.positions)]
     uncertainty = found.log_error.exp()
     distance = found.obj.norm(dim=1) + found.goal.norm(dim=1) + 2 * (uncertainty + found.log_goal_error.exp())
     beliefs = torch.stack([uncertainty, found.same_task.sigmoid(), found.slipped.sigmoid(), distance], 1).tolist()
-    matches = [Match(*place, offsets[row], *beliefs[row]) for row, place in enumerate(places)]
-    for match, state in zip(matches, states, strict=True):
-        settle(match, state, stats, spec)
-    return matches
+    return [Match(m.demo, m.step, m.segment, offsets[row], *beliefs[row]) for row, m in enumerate(matches)]
 
 
 def offset_loss(offset: Tensor, target: Tensor, log_error: Tensor | None = None) -> tuple[Tensor, Tensor]:

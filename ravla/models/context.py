@@ -47,5 +47,5 @@ def guide(
     aimed = stacked([normalised(aimed_chunk(match, state, stats, spec)) for match, state in rows])
     shares = stacked([share for row in range(0, len(rows), count) for share in weights(matches[row : row + count])])
     gap = stacked([gaps(match, np.array([match.step]), state, spec)[0] / stats.state_scale for match, state in rows])
-    demo = stacked([normalised(demo_chunk(match.demo, match.step, state, stats, spec)) for match, state in rows])
+    demo = stacked([normalised(demo_chunk(match, state, stats, spec)) for match, state in rows])
     return (aimed * shares[..., None, None]).sum(1), Context(then, gap, demo)

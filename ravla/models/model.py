@@ -1,6 +1,8 @@
 """A checkpoint's networks and statistics, as one robot uses them."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,33 +13,30 @@ from ravla.config import Config
 from ravla.core.devices import fast_dtype, fast_math
 from ravla.core.tensors import digest
 from ravla.models.comparer import Comparer
-from ravla.models.expert import Expert
-from ravla.models.pi0.expert import Design, Pi0Expert
 from ravla.models.retriever import Retriever
+from ravla.models.transformer import ActionTransformer
 from ravla.robots.spec import ABSOLUTE, RobotSpec
 from ravla.robots.statistics import Statistics
 
 
 class Model(nn.Module):
     background: Tensor
-    expert: Expert  # unless `pi0` is there
+    expert: Any  # the network of its `Expert`
 
     def __init__(
-        self, config: Config, spec: RobotSpec, shape: Shape, stats: Statistics, pi0: Design | None = None
+        self,
+        config: Config,
+        spec: RobotSpec,
+        shape: Shape,
+        stats: Statistics,
+        new_expert: Callable[[], nn.Module] | None = None,
     ) -> None:
         super().__init__()
         self.config, self.spec, self.shape, self.stats = config, spec, shape, stats
         self.register_buffer("background", torch.zeros(shape.cameras, shape.patches, shape.width))
         self.retriever = Retriever(config.retriever, shape)
         self.comparer = Comparer(config.comparer, shape, spec)
-        expert = Pi0Expert.blank(pi0, config, shape, spec) if pi0 else Expert(config.expert, shape, spec)
-        self.add_module("expert", expert)
-
-    @property
-    def pi0(self) -> Pi0Expert | None:
-        """The expert, if it is π0's."""
-        expert = self.get_submodule("expert")
-        return expert if isinstance(expert, Pi0Expert) else None
+        self.expert = new_expert() if new_expert else ActionTransformer(config.expert, shape, spec)
 
     def adopt(self, spec: RobotSpec, holder: str) -> None:
         """Act for the robot `spec`, which belongs to `holder`. Raises if the model was trained for another.

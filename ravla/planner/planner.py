@@ -11,7 +11,7 @@ import torch
 
 from ravla.core.devices import choose_device
 from ravla.core.errors import InstructionError
-from ravla.models.backbones import load_backbone
+from ravla.models.backbones.table import load_backbone
 from ravla.planner.decoder import tokenize
 from ravla.planner.model import Model
 from ravla.planner.percept import Percept, Sentence, see

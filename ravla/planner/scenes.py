@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ravla.backbones import Backbone
 from ravla.core.progress import track
 from ravla.core.tensors import read_tensors, write_tensors
-from ravla.models.backbones import load_backbone
+from ravla.models.backbones.table import load_backbone
 from ravla.planner.config import PlannerConfig
 from ravla.planner.percept import CAMERAS, Percept, see
 from ravla.sim.blocks_rules import Arrangement, Goal, random_problem, random_things

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ravla.buffer.observation import live_frames
+from ravla.buffer.store import Store
 from ravla.buffer.task import Task
 from ravla.core.errors import SimulatorError
 from ravla.evaluation.rollout import require_robot
@@ -25,13 +26,13 @@ class Skills:
     def __init__(self, policy: Policy, focus: bool = True) -> None:
         self.policy, self._focus = policy, focus
         # The planner retries, since it sees what went wrong.
-        self._config = replace(policy.config, policy=replace(policy.config.policy, retries=0))
+        self._settings = replace(policy.settings, retries=0)
         self._prepared: dict[str, tuple[list[str], Policy, Focus]] = {}
 
     @property
     def names(self) -> list[str]:
         """Taught wordings, and their aliases: one in the words of the planner's training is scored best."""
-        return [*self.policy.buffer.wordings(), *self.policy.buffer.store.aliases()]
+        return [*self.policy.buffer.tasks.wordings(), *self.policy.buffer.store.aliases()]
 
     def run(self, skill: str, simulator: Simulator, watch: Watch | None = None) -> None:
         """Follow the skill's demonstrations to their end, let the arm settle, and take it to rest if it can."""
@@ -62,19 +63,22 @@ class Skills:
         """A policy for the skill's present demonstrations, in which the same colours are hidden as in live frames."""
         buffer, spec = self.policy.buffer, self.policy.buffer.spec
         if not self._focus:
-            return Policy(buffer, self.policy.method, self._config), None
+            return self._policy_of(buffer.store), None
         stored = buffer.task(skill).episodes
         ids = [episode.id for episode in stored]
         if skill not in self._prepared or self._prepared[skill][0] != ids:
-            shown = [np.stack(list(episode.frames())) for episode in stored]
-            focus, scratch = Focus(shown), buffer.scratch()
-            for episode, frames in zip(stored, shown, strict=True):
+            demos = [np.stack(list(episode.frames())) for episode in stored]
+            focus, focused = Focus(demos), self._policy_of(Store(None))
+            for episode, frames in zip(stored, demos, strict=True):
                 painted = [[focus(frame) for frame in cameras] for cameras in frames]
                 steps = [painted[step // spec.stride] for step in range(len(episode))]
                 images = dict(zip(spec.cameras, zip(*steps, strict=True), strict=True))
-                scratch.add([Episode(images, episode.states, episode.actions, skill, spec.fps, spec)])
-            self._prepared[skill] = ids, Policy(scratch, self.policy.method, self._config), focus
+                focused.buffer.add([Episode(images, episode.states, episode.actions, skill, spec.fps, spec)])
+            self._prepared[skill] = ids, focused, focus
         return self._prepared[skill][1:]
+
+    def _policy_of(self, store: Store) -> Policy:
+        return Policy(store, self.policy.checkpoint, self.policy.method, self._settings)
 
 
 class EndedError(SimulatorError):

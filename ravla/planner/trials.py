@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ravla.models.backbones import load_backbone
+from ravla.models.backbones.table import load_backbone
 from ravla.models.checkpoint import Checkpoint
 from ravla.planner.config import PRIVILEGED
 from ravla.planner.loop import Step, pursue

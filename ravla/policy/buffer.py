@@ -1,7 +1,5 @@
-"""Episodes in, segments out."""
+"""`ravla.Buffer`: a store, joined with the encoder that makes its keys."""
 
-import threading
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,26 +11,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from ravla.buffer.caches import Caches, Encoder
-from ravla.buffer.instructions import check_wording, resolve
+from ravla.buffer.caches import Caches
 from ravla.buffer.observation import live_frames, live_state
 from ravla.buffer.store import Store
 from ravla.buffer.stored import Packed, StoredEpisode
 from ravla.buffer.task import Source, Task
-from ravla.config import BackboneConfig
-from ravla.core.devices import choose_device
+from ravla.buffer.tasks import Tasks
 from ravla.core.errors import ConfigError, DataError, RobotError
 from ravla.core.progress import track
 from ravla.data import Dataset
-from ravla.models.checkpoint import Checkpoint, load_models
-from ravla.models.model import Model
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.networks import Networks
 from ravla.robots.episode import Episode
 from ravla.robots.inference import Conventions, moves, require_fit
 from ravla.robots.spec import RobotSpec
 from ravla.robots.statistics import Trajectory, far_outside
 from ravla.robots.units import likely_cause, unit_ratio
 
-RECHECK_S = 0.2  # how long other writers' changes may go unnoticed
 MOST_READ = 1000  # episodes of a data set, evenly spread, that a new robot is inferred from
 FIRST = 8  # episodes of an iterator that are read before any is stored, to infer a new robot from
 
@@ -40,22 +35,14 @@ FIRST = 8  # episodes of an iterator that are read before any is stored, to infe
 class Buffer:
     """Demonstrations of one robot, on disk or in memory. Safe to share between threads and processes."""
 
-    def __init__(
-        self, store: Store, checkpoint: Checkpoint | None, backbone: BackboneConfig, device: torch.device
-    ) -> None:
-        self.store, self.checkpoint, self.backbone, self.device = store, checkpoint, backbone, device
-        self._models = checkpoint.models if checkpoint else {}
-        self._lock = threading.RLock()
-        self._checked = -np.inf
-        self._by_wording: dict[str, list[StoredEpisode]] = {}
-        self._aliases: dict[str, str] = {}
-        self._tasks: dict[tuple[str, ...], Task] = {}
-        self._resolved: dict[str | None, Task] = {}
+    def __init__(self, store: Store, checkpoint: Checkpoint) -> None:
+        self.store, self._checkpoint = store, checkpoint
+        self.tasks = Tasks(store, self._new_task)
 
     @classmethod
     def open(
         cls,
-        path: str | Path | Store | None,
+        path: str | Path | None,
         checkpoint: str | Path | None = None,
         *,
         device: str | torch.device | None = None,
@@ -65,9 +52,7 @@ class Buffer:
 
         `checkpoint` makes the keys; by default the bundled one. `backbone` confirms a checkpoint's `module:function`.
         """
-        store = path if isinstance(path, Store) else Store(path)
-        (model, config), chosen = load_models(checkpoint, backbone), choose_device(device)
-        return cls(store, model.to(chosen) if model else None, config, chosen)
+        return cls(Store(path), Checkpoint.open(checkpoint, device, backbone))
 
     @property
     def spec(self) -> RobotSpec:
@@ -78,15 +63,9 @@ class Buffer:
         """What the buffer holds now, oldest first."""
         return self.store.episodes
 
-    def model_for(self, spec: RobotSpec) -> Model | None:
-        """The checkpoint's model for this robot, if it was trained for it."""
-        if model := self._models.get(spec.name):
-            model.adopt(spec, str(self.store))
-        return model
-
     @cached_property
     def caches(self) -> Caches:
-        return Caches(self.store, Encoder(self.backbone, self.device, self.model_for(self.spec)))
+        return Caches(self.store, self._networks(self.spec).encoder)
 
     def add(self, episodes: Iterable[Episode], robot: Mapping[str, Any] | None = None) -> list[str]:
         """Store and index `episodes`, and return their ids. One that is already there is not added again.
@@ -110,12 +89,12 @@ class Buffer:
     def put(self, packed: Packed) -> str:
         """Store a checked episode. Its caches come first, so that a running policy does not stop to build them."""
         self.store.put(packed, lambda episode: self.caches.build(episode))
-        self.forget()
+        self.tasks.forget()
         return packed.id
 
     def plan(self, episodes: Sequence[Episode], robot: Mapping[str, Any] | None = None) -> Conventions:
         """The spec and the units that new episodes must have: the buffer's, or for a new one those of `episodes`."""
-        spec = self.store.spec_for(episodes, robot, [model.spec for model in self._models.values()])
+        spec = self.store.spec_for(episodes, robot, [model.spec for model in self._checkpoint.models.values()])
         if stored := self.store.sample(spec):
             return Conventions(stored, spec, str(self.store))
         sizes = episodes[0].states.shape[1], episodes[0].actions.shape[1]
@@ -133,12 +112,12 @@ class Buffer:
 
     def remove(self, ids: Iterable[str]) -> None:
         self.store.remove(ids)
-        self.forget()
+        self.tasks.forget()
 
     def alias(self, task: str, wording: str) -> None:
         """Let `wording` name the taught `task` too. It is stored with the buffer."""
         self.store.alias(task, wording)
-        self.forget()
+        self.tasks.forget()
 
     def search(
         self, images: Mapping[str, np.ndarray], state: np.ndarray, instruction: str | None = None, k: int = 1
@@ -148,75 +127,32 @@ class Buffer:
             raise ConfigError(f"k is {k!r}; expected a whole number from 1.")
         task, encoder = self.task(instruction), self.caches.encoder
         live_state(state, self.spec)
-        features = encoder.backbone.encode(live_frames(images, self.spec)[None], task.instruction)
+        features = encoder.encode(live_frames(images, self.spec)[None], task.instruction)
         hits = task.search(encoder.keys(features)[0], int(k))
         return [Source(episode.id, segment * self.spec.stride, similarity) for episode, segment, similarity in hits]
 
-    def wordings(self) -> list[str]:
-        """The instructions of the episodes that can be retrieved. Raises if there is none."""
-        with self._lock:
-            self._refresh()
-            if not self._by_wording:
-                raise self.store.empty_error()
-            return list(self._by_wording)
-
-    def scratch(self) -> "Buffer":
-        """An empty buffer in memory, for the same robot, that shares this one's loaded models."""
-        other = Buffer(Store(None), self.checkpoint, self.backbone, self.device)
-        other.caches = Caches(other.store, self.caches.encoder)
-        return other
-
     def task(self, instruction: str | None) -> Task:
-        """The task that `instruction` means. It is the same object until its demonstrations change."""
-        with self._lock:
-            known = self.wordings()
-            if (instruction if instruction is None else check_wording(instruction)) not in self._resolved:
-                wordings = tuple(known if instruction is None else resolve(instruction, known, self._aliases))
-                if wordings not in self._tasks:
-                    self._tasks[wordings] = self._new_task(wordings)
-                if len(self._resolved) > 1000:
-                    self._resolved.clear()
-                self._resolved[instruction] = self._tasks[wordings]
-            return self._resolved[instruction]
+        return self.tasks[instruction]
 
-    def forget(self) -> None:
-        """Read the list of episodes again at the next search."""
-        self._checked = -np.inf
-
-    def _new_task(self, wordings: tuple[str, ...]) -> Task:
-        task = Task([episode for wording in wordings for episode in self._by_wording[wording]], self.caches)
+    def _new_task(self, episodes: list[StoredEpisode]) -> Task:
+        task = Task(episodes, self.caches, self._networks(self.spec).stats)
         for episode in task.sample:
             self._require_in_range(episode, f"Episode {episode.id}", self.spec)
         return task
 
-    def _refresh(self) -> None:
-        if time.monotonic() - self._checked < RECHECK_S:
-            return
-        self._checked = time.monotonic()
-        try:
-            by_wording: dict[str, list[StoredEpisode]] = {}
-            for episode in self.episodes:
-                if episode.retrievable:
-                    by_wording.setdefault(episode.instruction, []).append(episode)
-            aliases = self.store.aliases()
-        except BaseException:
-            self.forget()
-            raise
-        if (by_wording, aliases) != (self._by_wording, self._aliases):
-            same = {wording for wording, episodes in by_wording.items() if self._by_wording.get(wording) == episodes}
-            self._tasks = {wordings: task for wordings, task in self._tasks.items() if same >= set(wordings)}
-            self._by_wording, self._aliases, self._resolved = by_wording, aliases, {}
+    def _networks(self, spec: RobotSpec) -> Networks:
+        return self._checkpoint.networks(spec, self.store)
 
     def _require_in_range(self, episode: Trajectory, name: str, spec: RobotSpec) -> None:
-        if (model := self.model_for(spec)) is None:
+        if (trained := self._networks(spec).stats) is None:
             return
         tables = {
-            "state": (spec.state_space.near(episode.states, model.stats.state_mean), model.stats.state_range),
-            "action": (spec.action_space.near(episode.actions, model.stats.action_mean), model.stats.action_range),
+            "state": (spec.state_space.near(episode.states, trained.state_mean), trained.state_range),
+            "action": (spec.action_space.near(episode.actions, trained.action_mean), trained.action_range),
         }
         columns = spec.state_space.plain(spec.positions)
         placed = episode.states[:, columns]
-        if moves(episode) and (ratio := unit_ratio(placed, model.stats.state_range[:, columns])):
+        if moves(episode) and (ratio := unit_ratio(placed, trained.state_range[:, columns])):
             raise RobotError(
                 f"{name} has its state from {placed.min():.4g} to {placed.max():.4g}, which beside what the "
                 f"checkpoint knows of the robot {spec.name!r} is {likely_cause(ratio)}. Convert its units."

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ravla.buffer.caches import Encoder
 from ravla.buffer.frames import compress
 from ravla.buffer.shelf import show_bytes
 from ravla.core.processes import rank_and_count
+from ravla.models.encoder import Encoder
 
 LARGE, SAMPLE = 2000, 4  # segments
 log = logging.getLogger(__name__)
@@ -25,12 +25,12 @@ def announce(
     rank, processes = rank_and_count()
     if segments < LARGE or rank:
         return
-    encoder.backbone.encode(next(frames)[None], "warm up")
+    encoder.encode(next(frames)[None], "warm up")
     started = time.perf_counter()
     if not (sample := list(islice(frames, SAMPLE))):
         return
     size = sum(len(compress(frame)) for cameras in sample for frame in cameras) if stores_frames else 0
-    features = encoder.backbone.encode(np.stack(sample), "warm up")
+    features = encoder.encode(np.stack(sample), "warm up")
     size += features.patches.nbytes + features.text.nbytes + encoder.keys(features).nbytes
     seconds, size = (time.perf_counter() - started) * segments / len(sample) / processes, size * segments // len(sample)
     log.info("%d segments will take about %s of disk and %s.", segments, show_bytes(size), _duration(seconds))

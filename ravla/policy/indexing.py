@@ -14,16 +14,20 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from ravla.buffer.caches import Encoder
 from ravla.buffer.frames import square
 from ravla.buffer.store import Store
 from ravla.buffer.stored import DamagedEpisodeError, EpisodeRemovedError, Packed, origin
-from ravla.config import PI0
+from ravla.config import Config, merge
+from ravla.core.devices import choose_device
 from ravla.core.errors import ConfigError, DataError, RobotError
 from ravla.core.processes import rank_and_count
 from ravla.core.progress import track
 from ravla.data import Dataset, ReadOptions, open_dataset
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.encoder import Encoder
+from ravla.models.networks import Networks
 from ravla.policy.buffer import Buffer, without_frames
 from ravla.policy.estimate import announce
 from ravla.policy.settings import Settings
@@ -31,6 +35,7 @@ from ravla.robots.episode import Episode
 from ravla.robots.inference import Conventions
 from ravla.robots.spec import RobotSpec
 
+NO_CHECKPOINT = "none"
 LONGEST_JOB = timedelta(days=14)
 log = logging.getLogger(__name__)
 
@@ -61,13 +66,15 @@ def index(
         for problem in dataset.problems if first_process else ():
             log.warning("%s", problem)
     firsts = [_first_sound(dataset) for dataset in datasets]
-    buffer = settings.open(store)
+    checkpoint = open_checkpoint(settings)
+    buffer = Buffer(store, checkpoint)
     conventions = plan(buffer, datasets, firsts, settings) if datasets else None
     spec = conventions.spec if conventions else store.spec
-    encoder = Encoder(buffer.backbone, buffer.device, buffer.model_for(spec))
+    networks = checkpoint.networks(spec, store)
+    encoder = networks.encoder
     current = [encoder.feature_cache, encoder.key_cache]  # loads the backbone, which may fail, before any write
     if first_process:
-        _describe(store, spec, encoder, buffer.checkpoint is not None)
+        _describe(store, networks, bool(checkpoint.models))
         store.shelf.sweep()
         if clear:
             store.clear_caches(keep=current)
@@ -77,6 +84,27 @@ def index(
         if replace:
             buffer.remove(set(done.outdated) & set(store.ids()))
     return done
+
+
+def open_checkpoint(settings: Settings) -> Checkpoint:
+    """The one that makes the keys; or for none, the backbone alone."""
+    device, asked = choose_device(settings.device), settings.backbone
+    place = os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID"))
+    if device.type == "cuda" and settings.device in (None, "auto") and place:  # a machine's processes share its GPUs
+        device = torch.device("cuda", int(place) % torch.cuda.device_count())
+    if settings.checkpoint == NO_CHECKPOINT:
+        return Checkpoint(merge(Config(), {"backbone": asked})).to(device)
+    checkpoint = Checkpoint.open(settings.checkpoint, device, asked.get("name"))
+    if "source" in asked:
+        checkpoint.config = merge(checkpoint.config, {"backbone": {"source": asked["source"]}})
+    trained = asdict(checkpoint.config.backbone)
+    for key, value in asked.items():
+        if trained.get(key) != value:
+            raise ConfigError(
+                f"Got backbone.{key}={value}, but the checkpoint was trained with {trained}. "
+                f"To index with another backbone, add --checkpoint {NO_CHECKPOINT}."
+            )
+    return checkpoint
 
 
 def plan(buffer: Buffer, datasets: Sequence[Dataset], firsts: Sequence[Episode], settings: Settings) -> Conventions:
@@ -105,12 +133,13 @@ def _first_sound(dataset: Dataset) -> Episode:
     raise DataError("\n".join([f"None of the {len(dataset)} episode(s) in {dataset.path} can be read.", *errors[:10]]))
 
 
-def _describe(store: Store, spec: RobotSpec, encoder: Encoder, has_checkpoint: bool) -> None:
-    if encoder.model:
+def _describe(store: Store, networks: Networks, has_checkpoint: bool) -> None:
+    spec = networks.spec
+    if networks.model:
         return
     if not store.exists:
         log.info("The robot is %s. To correct that, index into a new buffer with robot.KEY=value.", spec.describe())
-    if encoder.config.name == PI0 and not has_checkpoint:  # a stock π0 acts with no training
+    if networks.trainings:  # a pretrained expert acts as it is
         return
     log.info(
         "%s, so the keys are the backbone's own and the policy acts by track. Next: `ravla train %s -o CHECKPOINT`.",

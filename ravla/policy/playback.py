@@ -103,7 +103,7 @@ class Playback:
                 self._hold(BLOCKED)
             return
         at_end, slip = step >= len(episode) + OVERRUN * spec.window, sum(self._slips) / SLIP_LOOKS
-        gap = gaps(Match(episode, step, self._offset), np.array([min(step, len(episode) - 1)]), self.state, spec)[0]
+        gap = gaps(Match(episode, step, 0, self._offset), np.array([min(step, len(episode) - 1)]), self.state, spec)[0]
         far = np.linalg.norm((gap / stats.state_scale)[list(spec.positions)]) > SHORT
         empty = self.task.grasps.missed(episode, step, self.state, self._seen)
         missed, lost = empty and not far, slip > (SLIP_AT_END if at_end else SLIP_NOW)

@@ -1,9 +1,7 @@
-"""One robot's progress through one episode. All methods are settings of this one step."""
+"""One robot's way through one episode. Every method is a setting of `Session.step`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,23 +9,21 @@ import torch
 from ravla.backbones import Features
 from ravla.buffer.stored import EpisodeRemovedError
 from ravla.buffer.task import Source, Task
+from ravla.buffer.tasks import Tasks
+from ravla.config import PolicyConfig
 from ravla.core.errors import ConfigError, InstructionError, RavlaError
-from ravla.core.threads import meanwhile
-from ravla.models.context import guide
-from ravla.policy.comparing import Comparisons
-from ravla.policy.copying import replayed, tracked
-from ravla.policy.flow import Look, flowed
+from ravla.models.networks import Networks
+from ravla.policy.aligners import Aligner, Matches
 from ravla.policy.guard import Guard
+from ravla.policy.inputs import Inputs
+from ravla.policy.methods import Method
 from ravla.policy.places import find_places
 from ravla.policy.playback import Playback
-from ravla.policy.published import as_published
-from ravla.robots.aiming import segment_at
-
-if TYPE_CHECKING:
-    from ravla.policy.policy import Policy
+from ravla.robots.aiming import Match, segment_at
 
 SPARE = 3  # more demonstrations than K are compared at the first look, and the nearest K are followed
 UNFAMILIAR = 4.0  # confidence is one half at this many times the usual distance between demonstrations
+Images = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -41,20 +37,20 @@ class Output:
 
 
 class Session:
-    def __init__(self, policy: "Policy", seed: int = 0, *, recorded: bool = False) -> None:
-        """With `recorded`, the observations do not follow from the actions, so nothing counts as a failure."""
-        self.policy, self.buffer, self.seed, self._recorded = policy, policy.buffer, seed, recorded
-        self.guard = Guard()
+    def __init__(
+        self, tasks: Tasks, bind: Callable[[], tuple[Method, Networks]], settings: PolicyConfig, seed: int = 0
+    ) -> None:
+        """`bind` is called at each step, since an empty buffer does not yet say which robot this is."""
+        self._tasks, self._bind, self._settings, self._seed = tasks, bind, settings, seed
+        self.guard, self._aligner = Guard(), Aligner()
         self.reset()
 
     def reset(self) -> None:
         """Begin a new episode."""
-        self._noise = torch.Generator().manual_seed(self.seed)
+        self._noise = torch.Generator().manual_seed(self._seed)
         self._playback: Playback | None = None
 
-    def act(
-        self, images: Mapping[str, np.ndarray], state: np.ndarray, instruction: str, executed: int | None = None
-    ) -> Output:
+    def act(self, images: Images, state: np.ndarray, instruction: str, executed: int | None = None) -> Output:
         """The next actions, given uint8 (H, W, 3) RGB frames by camera name and the (S,) state.
 
         `executed` is how many steps were run since the last call, if not all of its `actions`.
@@ -64,73 +60,77 @@ class Session:
         if executed is not None and not (isinstance(executed, int | np.integer) and executed >= 0):
             raise ConfigError(f"executed is {executed!r}; expected the number of steps run, from 0.")
         while True:
-            task = self.buffer.task(instruction)
-            steps = task.spec.stride if executed is None else int(executed)
+            task = self._tasks[instruction]
             try:
-                frames, checked = self.guard.check(images, state, task, steps)
-                features = self.buffer.caches.encoder.backbone.encode(frames[None], task.instruction)
-                return self.step(task, features, checked, steps, frames)
+                return self.step(task, images, state, task.spec.stride if executed is None else int(executed))
             except EpisodeRemovedError:  # by another writer, a moment ago
-                self.buffer.forget()
+                self._tasks.forget()
                 executed = 0
-                if task is self.buffer.task(instruction):
+                if task is self._tasks[instruction]:
                     raise
 
     @torch.no_grad()
-    def step(
-        self, task: Task, features: Features, state: np.ndarray, executed: int, frames: np.ndarray | None = None
-    ) -> Output:
-        """`act`, for an observation that is already checked and encoded. Only π0 and prompts need its `frames`."""
-        spec, method, encoder = self.buffer.spec, self.policy.method, self.buffer.caches.encoder
-        model, pi0 = encoder.model, self.policy.pi0
-        stats = model.stats if model else task.stats
-        key: Callable[[], np.ndarray] = cache(lambda: encoder.key(features))
-        playback, settings = self._playback, self.policy.config.policy
-        if not (playback and playback.advance(task, state, stats, executed)):
-            places = find_places(task, key(), state, stats, settings.k + SPARE)
-            playback = self._playback = Playback(task, state, places, settings.retries)
-            self._comparisons = Comparisons(playback, self.buffer.caches, settings)
-        look, sources, belief = Look(frames, task.instruction, state, self._noise), None, None
-        if method == "vanilla":
-            playback.jump(task.search(key(), 1)[0], ends=False)
-            chunk, sources = pi0.alone(look) if pi0 else flowed(encoder.networks, settings, features, look), []
-        elif method in ("paper", "raea", "ricl"):
-            hits = task.search(key(), settings.k)
-            playback.jump(hits[0], ends=False)
-            chunk = as_published(method, self.buffer.caches, settings, hits, features, look)
-            sources = [Source(episode.id, segment * spec.stride, similarity) for episode, segment, similarity in hits]
-        elif model and method == "ravla":
-            matches, then = self._comparisons.follow(features, state)
-            if pi0:
-                chunk = pi0.guided(look, matches, model.centre(then), stats, settings.refinement)
-            else:
-                start, context = guide(matches, then, state[None], stats, spec)  # type: ignore[arg-type]
-                key = meanwhile(key)  # for the confidence and the sources, on the core that the expert leaves idle
-                chunk = flowed(encoder.networks, settings, features, look, start, context)
-            belief = float(np.mean([match.same_task for match in matches]))
-        else:
-            chunk = replayed(playback, key()) if method == "replay" else tracked(playback, stats)
-            chunk = pi0.primed(look, playback.places[0], stats, settings.noise) if pi0 else chunk
-        if not np.isfinite(chunk).all():
-            raise RavlaError("The policy computed actions that are not finite, and returns none. Train it again.")
+    def step(self, task: Task, images: Images, state: np.ndarray, executed: int) -> Output:
+        self._method, self._networks = self._bind()
+        # Guard: is this the robot, and are these its cameras?
+        frames, state = self._check(task, images, state, executed)
+        # Encode: what is seen?
+        features = self._encode(task, frames)
+        inputs = self._advance(task, frames, state, features, executed)
+        # Retrieve: which moment of which demonstration is this?
+        matches = [Match.at(*place, task.spec) for place in self._method.retrieval(inputs)]
+        # Align: how does this scene differ from that one?
+        matches = self._aligner.align(inputs, matches)
+        # Refine: what should differ from the retrieved chunk?
+        chunk = self._method.refiner(inputs, matches)
+        # Limit: what may be sent?
+        self._judge(inputs)
+        return self._output(inputs, matches, _limit(inputs, chunk))
 
-        if not self._recorded:
-            playback.judge(stats, compares=belief is not None)
-        if playback.held is not None:
-            playback.sent = np.tile(playback.held, (spec.window, 1))
-        else:
-            playback.sent = task.limits.apply(playback.way_back(stats) if playback.returning else chunk, state)
-        if sources is None:
-            shown = [(episode, segment_at(episode, step, spec)) for episode, step in playback.places]
-            sources = [Source(e.id, i * spec.stride, float(task.keys[e][i] @ key())) for e, i in shown]
-        confidence = 0.0 if playback.failure else _confidence(task, key(), belief)
-        chunk = playback.sent.copy()
-        return Output(chunk[: spec.stride].copy(), chunk, sources, confidence, playback.done, playback.failure)
+    def _check(self, task: Task, images: Images, state: np.ndarray, executed: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.guard.check(images, state, task, executed)
+
+    def _encode(self, task: Task, frames: np.ndarray) -> Features:
+        return self._networks.encoder.encode(frames[None], task.instruction)
+
+    def _advance(self, task: Task, frames: np.ndarray, state: np.ndarray, features: Features, executed: int) -> Inputs:
+        """Move the playback on, or begin one if this is another task or episode."""
+        networks, settings = self._networks, self._settings
+        key, stats = networks.encoder.key(features), networks.stats or task.stats
+        if not (self._playback and self._playback.advance(task, state, stats, executed)):
+            places = find_places(task, key, state, stats, settings.k + SPARE)
+            self._playback, self._aligner = Playback(task, state, places, settings.retries), self._method.aligner()
+        query = task.instruction, frames, state, features, key, task.spec, stats, settings, self._noise
+        return Inputs(*query, task, self._playback, networks)
+
+    def _judge(self, inputs: Inputs) -> None:
+        inputs.playback.judge(inputs.stats, compares=self._aligner.compares)
+
+    def _output(self, inputs: Inputs, matches: Matches, chunk: np.ndarray) -> Output:
+        playback, stride = inputs.playback, inputs.spec.stride
+        segments = [(match.demo, segment_at(match.demo, match.step, inputs.spec)) for match in matches]
+        sources = [Source(e.id, i * stride, float(inputs.task.keys[e][i] @ inputs.key)) for e, i in segments]
+        belief = float(np.mean([match.same_task for match in matches])) if self._aligner.compares else None
+        confidence = 0.0 if playback.failure else _confidence(inputs.task, inputs.key, belief)
+        return Output(chunk[:stride].copy(), chunk.copy(), sources, confidence, playback.done, playback.failure)
+
+
+def _limit(inputs: Inputs, chunk: np.ndarray) -> np.ndarray:
+    """`chunk` within the task's limits; or in its place, holding still or the way back for another try."""
+    playback = inputs.playback
+    if not np.isfinite(chunk).all():
+        raise RavlaError("The policy computed actions that are not finite, and returns none. Train it again.")
+    if playback.held is not None:
+        playback.sent = np.tile(playback.held, (inputs.spec.window, 1))
+    else:
+        chunk = playback.way_back(inputs.stats) if playback.returning else chunk
+        playback.sent = inputs.task.limits.apply(chunk, inputs.state)
+    return playback.sent
 
 
 def _confidence(task: Task, key: np.ndarray, belief: float | None) -> float:
     """From how far `key` is from its nearest segment, beside how far the demonstrations are from each other; and from
-    the comparer's `belief` in the scene, though one that was trained on a single task believes in any."""
+    the aligner's `belief` in the scene, though a comparer that was trained on a single task believes in any."""
     distance = max(0.0, 1 - task.search(key, 1)[0][2])
     familiarity = 1 / (1 + (distance / (UNFAMILIAR * task.usual_distance)) ** 2)
     if belief is None:

@@ -2,20 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ravla.buffer.store import Store
-from ravla.config import Config, merge, parse_overrides
+from ravla.config import parse_overrides
 from ravla.core.errors import ConfigError
 from ravla.core.files import read_settings, suggest
 from ravla.data.options import ReadOptions, parse_episodes
 
-if TYPE_CHECKING:
-    from ravla.policy.buffer import Buffer
-
-NO_CHECKPOINT = "none"
 SECTIONS = ["data", "robot", "backbone"]
 
 
@@ -49,35 +44,6 @@ class Settings:
         given = {name: value for name, value in flags.items() if value is not None}
         reading = ReadOptions.from_dict(sections.get("data", {}) | given)
         return cls(reading, _robot(robot) | sections.get("robot", {}), sections.get("backbone", {}), checkpoint, device)
-
-    def open(self, store: Store) -> "Buffer":
-        """`store` with the checkpoint's models; or with none, keyed by the backbone alone."""
-        from ravla.policy.buffer import Buffer  # loads torch
-
-        if self.checkpoint == NO_CHECKPOINT:
-            return Buffer(store, None, merge(Config(), {"backbone": self.backbone}).backbone, self._device())
-        buffer = Buffer.open(store, self.checkpoint, device=self._device(), backbone=self.backbone.get("name"))
-        buffer.backbone = replace(buffer.backbone, source=self.backbone.get("source", buffer.backbone.source))
-        trained = asdict(buffer.backbone)
-        for key, value in self.backbone.items():
-            if trained.get(key) != value:
-                raise ConfigError(
-                    f"Got backbone.{key}={value}, but the checkpoint was trained with {trained}. "
-                    f"To index with another backbone, add --checkpoint {NO_CHECKPOINT}."
-                )
-        return buffer
-
-    def _device(self) -> Any:
-        """Processes that a launcher started on one machine take its GPUs in turn."""
-        import torch
-
-        from ravla.core.devices import choose_device
-
-        device = choose_device(self.device)
-        place = os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID"))
-        if device.type == "cuda" and self.device in (None, "auto") and place:
-            return torch.device("cuda", int(place) % torch.cuda.device_count())
-        return device
 
 
 def _robot(name_or_file: str | None) -> dict[str, Any]:

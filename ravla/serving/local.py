@@ -7,6 +7,7 @@ from dataclasses import asdict
 import numpy as np
 
 from ravla.buffer.instructions import listed, same_wording
+from ravla.buffer.store import Store
 from ravla.buffer.stored import EpisodeRemovedError
 from ravla.buffer.task import Task
 from ravla.core.errors import ConfigError, InstructionError, ObservationError
@@ -38,7 +39,7 @@ class LocalPolicy:
         policy = self._policy
         episodes = self.buffer.task(self.instruction).episodes if self.instruction else self.buffer.episodes
         if not any(episode.retrievable for episode in episodes):
-            policy = Policy(self.buffer.scratch(), policy.method, policy.config)
+            policy = Policy(Store(None), policy.checkpoint, policy.method, policy.settings)
             policy.teach([self._made_up()])
             episodes = policy.buffer.episodes
         episode = next(episode for episode in episodes if episode.retrievable)
@@ -47,17 +48,17 @@ class LocalPolicy:
             policy.session().act(images, episode.states[0], episode.instruction)
 
     def _made_up(self) -> Episode:
-        spec, model = self.spec, self.buffer.model_for(self.spec)
+        spec, stats = self.spec, self._policy.networks.stats
         frames = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
-        state = model.stats.state_mean if model else np.zeros(spec.state_dim)
-        action = model.stats.action_mean if model else np.zeros(spec.action_dim)
+        state = stats.state_mean if stats else np.zeros(spec.state_dim)
+        action = stats.action_mean if stats else np.zeros(spec.action_dim)
         images = dict.fromkeys(spec.cameras, frames)
         return Episode(images, np.stack([state] * 2), np.stack([action] * 2), "warm up", spec.fps, spec)
 
     def act(
         self, images: Images, state: np.ndarray, instruction: str | None = None, executed: int | None = None
     ) -> Reply:
-        """See `ravla.policy.Session.act`. With no instruction: the one given at the start, or else the only task."""
+        """See `Session.act`. With no instruction: the one given at the start, or else the only task."""
         if instruction is None:
             instruction = self.instruction or self._only_task()
         task = self.buffer.task(instruction)
@@ -70,7 +71,7 @@ class LocalPolicy:
         return Reply(out.actions, out.chunk, sources, float(out.confidence), out.done, max_step, warnings, out.failure)
 
     def _only_task(self) -> str:
-        tasks = self.buffer.wordings()
+        tasks = self.buffer.tasks.wordings()
         if same_wording(tasks[0], tasks) != tasks:
             raise InstructionError(
                 f"Got no instruction, and the taught tasks are {listed(tasks)}. Send one as the prompt, or give "

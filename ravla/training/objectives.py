@@ -1,6 +1,7 @@
 """The retriever's, comparer's and expert's objectives: which segments each draws, and its loss on their features."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ravla.backbones import Features, join
-from ravla.buffer.caches import Encoder
 from ravla.config import Config
 from ravla.models.comparer import compare, describe, offset_loss
 from ravla.models.context import guide
+from ravla.models.encoder import Encoder
 from ravla.models.flow import adherence_loss, distance, field_error, sample_times, sensitivity
 from ravla.models.model import Model
 from ravla.models.retriever import alignment_loss
-from ravla.robots.aiming import Match
+from ravla.robots.aiming import Match, settle
 from ravla.training.pairs import Sampler, Segment
 from ravla.training.robots import RobotData
 from ravla.training.targets import Target, target
@@ -47,9 +48,9 @@ class Objective(nn.Module):
     part: str  # the network that it trains
     mixes_robots = True
 
-    def __init__(self, model: Model, encoder: Encoder | None = None) -> None:
+    def __init__(self, model: Model, encoder: Encoder) -> None:
         super().__init__()
-        self.model, self.settings = model, getattr(model.config, self.part)
+        self.model, self.encoder, self.settings = model, encoder, getattr(model.config, self.part)
         self.batches: int = self.settings.steps  # in the whole stage
 
     @staticmethod
@@ -71,7 +72,10 @@ class Objective(nn.Module):
         """In the type that the Trainer's precision computes in."""
         device = self.model.background.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-        return Features(*(part.to(dtype) for part in self.model.centre(join(list(features)))))
+        return Features(*(part.to(dtype) for part in self.model.centre(join(features))))
+
+    def at(self, segments: Sequence[Segment]) -> list[Match]:
+        return [Match.at(item.episode, i * self.model.spec.stride, self.model.spec) for item, i in segments]
 
     def tensor(self, rows: Sequence[np.ndarray] | np.ndarray) -> Tensor:
         return torch.tensor(np.array(rows), dtype=torch.float32, device=self.model.background.device)
@@ -222,5 +226,8 @@ class ExpertObjective(Objective):
     def matches(self, now: Features, then: Features, states: np.ndarray, retrieved: list[Segment]) -> list[Match]:
         """As the policy would make them: by the trained comparer, not from labels."""
         model, rows = self.model, np.arange(len(states)).repeat(len(retrieved) // len(states))
-        places = [(item.episode, j * model.spec.stride) for item, j in retrieved]
-        return compare(model.comparer, now.take(rows.tolist()), then, states[rows], places, model.stats, model.spec)
+        comparer, states = partial(model.comparer, now.take(rows.tolist()), then), states[rows]
+        found = compare(
+            lambda numbers: comparer(numbers.to(then.text.device)), states, self.at(retrieved), model.stats, model.spec
+        )
+        return [settle(match, state, model.stats, model.spec) for match, state in zip(found, states, strict=True)]

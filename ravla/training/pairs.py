@@ -91,8 +91,7 @@ def pair_up(queries: Sequence[Item], demonstrations: Sequence[Item], stats: Stat
     for item in track(queries, "Aligning episodes", len(queries)):
         group = groups[item.episode.instruction, item.episode.variant]
         drawn = (group[index] for index in rng.choice(len(group), min(len(group), PARTNERS + 1), replace=False))
-        for partner in [other for other in drawn if other.episode.trajectory_hash != item.episode.trajectory_hash][
-            :PARTNERS
-        ]:
+        others = [other for other in drawn if other.episode.trajectory_hash != item.episode.trajectory_hash]
+        for partner in others[:PARTNERS]:
             with_labels = item.located and partner.located
             item.partners[partner] = align(item.phases(stats, with_labels), partner.phases(stats, with_labels))

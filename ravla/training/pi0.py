@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ravla.buffer.caches import Encoder
 from ravla.config import Config
-from ravla.models.comparer import compare
+from ravla.core.errors import ConfigError
+from ravla.models.backbones.pi0.backbone import Pi0Backbone
+from ravla.models.backbones.pi0.prefix import Prefix
+from ravla.models.encoder import Encoder
+from ravla.models.experts.pi0.conventions import Normaliser
+from ravla.models.experts.pi0.expert import Pi0Expert
+from ravla.models.experts.pi0.network import Design, Pi0Network
 from ravla.models.flow import adherence_loss, field_error, sample_times
 from ravla.models.model import Model
-from ravla.models.pi0.backbones import Pi0Backbone
-from ravla.models.pi0.conventions import Normaliser
-from ravla.models.pi0.expert import Design
-from ravla.models.pi0.prefix import Prefix
-from ravla.models.pi0.sampler import Pi0
 from ravla.robots.statistics import chunk_at
 from ravla.training.objectives import ExpertObjective, Pairs
 from ravla.training.pairs import Segment
@@ -29,27 +29,30 @@ class Pi0Objective(ExpertObjective):
     mixes_robots = False
 
     def __init__(self, model: Model, encoder: Encoder) -> None:
-        super().__init__(model)
-        assert model.pi0 is not None
-        self.pi0 = Pi0(model.pi0, cast(Pi0Backbone, encoder.backbone), model.spec)
+        super().__init__(model, encoder)
+        self.pi0 = Pi0Expert(model.expert, encoder.backbone, model.spec, model)
         self._kept: dict[Segment, Tensor] = {}
         self._room = model.config.pi0.kept_gb * 1e9
 
     @staticmethod
     def model_factory(config: Config, robot: RobotData, encoder: Encoder) -> Callable[[], Model]:
+        if config.expert.context not in ("aimed", "none") or config.expert.start != "retrieved":
+            raise ConfigError(
+                "A π0 is trained with expert.context=aimed or none, and expert.start does not apply to it."
+            )
         backbone = cast(Pi0Backbone, encoder.backbone)
         design = _design(backbone, config, robot)
 
         def new_model() -> Model:
-            model = Model(config, robot.spec, robot.training[0].caches.shape, robot.stats, design)
-            assert model.pi0 is not None
-            model.pi0.copy_weights(backbone.stock)
+            spec, shape = robot.spec, robot.training[0].caches.shape
+            model = Model(config, spec, shape, robot.stats, lambda: Pi0Network.blank(design, config, shape, spec))
+            model.expert.copy_weights(backbone.stock)
             return model
 
         return new_model
 
     def forward(self, samples: Pairs) -> dict[str, Tensor]:
-        pi0, settings, expert, memory = self.pi0, self.settings, self.pi0.expert, self.pi0.expert.memory
+        pi0, settings, expert, memory = self.pi0, self.settings, self.pi0.network, self.pi0.network.memory
         queries, retrieved = samples
         states = np.stack([item.state(i) for item, i in queries])
         chunks = self.tensor([self._chunk(query) for query in queries])
@@ -61,17 +64,8 @@ class Pi0Objective(ExpertObjective):
 
         if memory.training:
             memory.trust.add_(1 / (RAMP * self.batches)).clamp_(max=1)
-        model, then, rows = (
-            self.model,
-            self.features_of(retrieved),
-            np.arange(len(queries)).repeat(len(retrieved) // len(queries)),
-        )
-        with torch.no_grad():
-            now, places = (
-                self.features_of(queries).take(rows.tolist()),
-                [(i.episode, j * model.spec.stride) for i, j in retrieved],
-            )
-            matches = compare(model.comparer, now, then, states[rows], places, model.stats, model.spec)
+        model, then = self.model, self.features_of(retrieved)
+        matches = self.matches(self.features_of(queries), then, states, retrieved)
         start, context = pi0.retrieved(matches, then, states, model.stats)
         segments = memory.segments(context)
 
@@ -101,7 +95,7 @@ class Pi0Objective(ExpertObjective):
 
     def _prefix(self, queries: Sequence[Segment]) -> Prefix:
         """A frozen PaliGemma's answers are kept in the host's memory, as far as `pi0.kept_gb` allows."""
-        if self.pi0.expert.vlm is not None:
+        if self.pi0.network.vlm is not None:
             return self._read(queries)
         missing = [query for query in dict.fromkeys(queries) if query not in self._kept]
         fresh = dict(zip(missing, self._read(missing).rows(), strict=True)) if missing else {}
@@ -117,8 +111,8 @@ class Pi0Objective(ExpertObjective):
 
 def _design(pi0: Pi0Backbone, config: Config, robot: RobotData) -> Design:
     """How π0 meets this robot. Raises if it cannot."""
-    if robot.known and robot.known.pi0:
-        return robot.known.pi0.design
+    if robot.known:
+        return robot.known.expert.design
     if config.pi0.statistics == "buffer":
         state = robot.stats.state_mean.tolist(), robot.stats.state_scale.tolist()
         action = robot.stats.action_mean.tolist(), robot.stats.action_scale.tolist()

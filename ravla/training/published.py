@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ravla.backbones import Features
-from ravla.buffer.caches import Encoder
+from ravla.models.context import guide
+from ravla.models.encoder import Encoder
 from ravla.models.flow import Field, adherence_loss, sensitivity
 from ravla.models.model import Model
-from ravla.policy.published import context_of, prompted
 from ravla.training.objectives import Objective
 from ravla.training.pairs import Item, Segment
 
@@ -20,8 +20,8 @@ KEPT_PROMPTS = 50_000  # whose features stay in memory; with SmolVLM2 and one se
 class PublishedObjective(Objective):
     part = "expert"
 
-    def __init__(self, model: Model, encoder: Encoder | None = None) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, encoder: Encoder) -> None:
+        super().__init__(model, encoder)
         self._keys, self._prompt = cache(self._make_keys), lru_cache(KEPT_PROMPTS)(self._make_prompt)
 
     def forward(self, queries: list[Segment]) -> dict[str, Tensor]:
@@ -32,7 +32,7 @@ class PublishedObjective(Objective):
         else:
             now, then = self.features_of(queries), self.features_of(retrieved)
         states, present, chunk = self.present(queries, now)
-        context = context_of([(item.episode, j) for item, j in retrieved], then, states, model)
+        context = guide(self.at(retrieved), then, states, model.stats, model.spec)[1]
         start = context.chunk.mean(1) if model.starts_retrieved else torch.randn_like(chunk)
         segments, times = model.expert.segments(context), torch.rand(len(chunk), device=chunk.device)
 
@@ -62,7 +62,6 @@ class PublishedObjective(Objective):
         return [candidates[row] for row in np.resize(order, self.model.config.policy.k)]
 
     def _make_prompt(self, query: Segment) -> tuple[Features, Features]:
-        (item, segment), retrieved = query, [(partner.episode, j) for partner, j in self._nearest(query)]
-        frames = next(item.episode.frames(segment, segment + 1))
-        now, then = prompted(item.caches.encoder.backbone, retrieved, frames, item.episode.instruction)
-        return now.to(torch.device("cpu")), then.to(torch.device("cpu"))
+        now, *retrieved = (next(item.episode.frames(i, i + 1)) for item, i in [query, *self._nearest(query)])
+        features = self.encoder.prompt(now, retrieved, query[0].episode.instruction)
+        return features[0].to(torch.device("cpu")), features[1].to(torch.device("cpu"))

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.caches import Caches
 from ravla.buffer.store import Store
 from ravla.config import TrainConfig
 from ravla.core.errors import ConfigError, DataError, RobotError
 from ravla.core.files import suggest
 from ravla.models.checkpoint import Checkpoint
+from ravla.models.encoder import Encoder
 from ravla.models.model import Model
 from ravla.robots.spec import RobotSpec
 from ravla.robots.statistics import Statistics

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import torch
 
-from ravla.buffer.caches import Encoder
 from ravla.buffer.store import Store
-from ravla.config import PI0, Config, without_device
+from ravla.config import Config, without_device
 from ravla.core.devices import choose_device
 from ravla.core.errors import ConfigError
 from ravla.core.progress import track
+from ravla.models.backbones.table import pinned
 from ravla.models.checkpoint import Checkpoint
+from ravla.models.encoder import Encoder
 from ravla.models.model import Model
-from ravla.models.pi0.release import pin
 from ravla.models.sharing import blocks, shared_tensors
 from ravla.training.data import DataModule
 from ravla.training.mixture import Mixture
@@ -33,7 +33,7 @@ OBJECTIVES: dict[str, tuple[type[Objective], ...]] = {
     "prompt": (RetrieverObjective, PublishedObjective),
     "none": (ExpertObjective,),
 }
-OWN_EXPERTS: dict[str, type[Objective]] = {PI0: Pi0Objective}  # of the backbones that bring one
+OWN_EXPERTS: dict[str, type[Objective]] = {"pi0": Pi0Objective}  # of the backbones that bring one
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +49,7 @@ class Stages:
         expert = OWN_EXPERTS.get(config.backbone.name, expert)
         self._objectives = [kind for kind in (*earlier, expert) if kind.is_needed(config)]
         _require_mixable(list(stores), config, expert)
-        self._encoder = encoder = Encoder(pin(config.backbone), device or choose_device(config.train.device))
+        self._encoder = encoder = Encoder(pinned(config.backbone), device or choose_device(config.train.device))
         self.config = config = replace(without_device(config), backbone=encoder.resolved)
         init = config.train.init
         initial = None if init == "none" else Checkpoint.load(None if init == "bundled" else init)
@@ -74,7 +74,8 @@ class Stages:
         models, initial = [new_model() for new_model in self._new_models], self._initial
         _initialise(models, self._robots, initial)
         trained_on = {item.episode.trajectory_hash for robot in self._robots for item in robot.training}
-        return Checkpoint(models, trained_on.union(initial.trained_on if initial else ())).to(self._encoder.device)
+        trained_on |= initial.trained_on if initial else set()
+        return Checkpoint(self.config, models, trained_on).to(self._encoder.device)
 
     def __iter__(self) -> Iterator[tuple[Mixture, DataModule]]:
         settings, models = self.config.train, self.checkpoint.models.values()

@@ -11,9 +11,9 @@ from ravla.config import ExpertConfig
 from ravla.evaluation.scores import wilson
 from ravla.models.comparer import SoftMatch
 from ravla.models.context import layer_ranks
-from ravla.models.expert import Expert
 from ravla.models.flow import adherence_loss, field_error, integrate, sample_times
 from ravla.models.retriever import alignment_loss
+from ravla.models.transformer import ActionTransformer
 from ravla.robots.spec import RobotSpec
 from ravla.training.dtw import align
 
@@ -27,7 +27,7 @@ def test_layer_table_is_the_papers(k):
 
 def test_the_last_layer_reads_the_best_segment_only():
     torch.manual_seed(0)
-    expert = Expert(ExpertConfig(width=16, layers=2), Shape(1, 4, 8, 8), RobotSpec("r", ("c",), 10, 2, 2))
+    expert = ActionTransformer(ExpertConfig(width=16, layers=2), Shape(1, 4, 8, 8), RobotSpec("r", ("c",), 10, 2, 2))
     torch.nn.init.normal_(expert.out.weight)
     torch.nn.init.zeros_(expert.layers[0].cross.out.weight)  # the first layer now reads nothing
     segments = torch.randn(1, 2, 5, 16, requires_grad=True)

@@ -11,7 +11,7 @@ import torch
 from ravla import Policy
 from ravla.config import load_config
 from ravla.demo import run_demo
-from ravla.models.backbones import load_backbone
+from ravla.models.backbones.table import load_backbone
 from ravla.sim import demonstrations, make_simulator
 from ravla.sim.metaworld_tasks import TEST, TRAIN, VALIDATION
 

@@ -2,13 +2,13 @@ import dots
 import numpy as np
 import pytest
 import torch
+from ravla.policy.published import blended, prompted
 
 from ravla import Policy
 from ravla.buffer.store import Store
 from ravla.config import BackboneConfig
 from ravla.core.errors import ConfigError
-from ravla.models.backbones import load_backbone
-from ravla.policy.published import blended, prompted
+from ravla.models.backbones.table import load_backbone
 from ravla.robots.statistics import chunk_at
 from ravla.training.run import train
 

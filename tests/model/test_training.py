@@ -8,12 +8,13 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ravla import Policy
-from ravla.buffer.caches import Caches, Encoder
+from ravla.buffer.caches import Caches
 from ravla.buffer.store import Store
 from ravla.config import TrainConfig
 from ravla.core.errors import ConfigError, DataError
 from ravla.evaluation.rollout import run_trial
 from ravla.models.checkpoint import WEIGHTS, Checkpoint
+from ravla.models.encoder import Encoder
 from ravla.robots.statistics import Statistics
 from ravla.sim import make_simulator
 from ravla.training import objectives

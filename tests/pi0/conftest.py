@@ -3,7 +3,7 @@ import small
 
 from ravla import Policy
 from ravla.buffer.store import Store
-from ravla.models.backbones import _load
+from ravla.models.backbones.table import _load
 
 
 @pytest.fixture(scope="session")

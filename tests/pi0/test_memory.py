@@ -12,9 +12,9 @@ from transformers import PaliGemmaForConditionalGeneration
 from ravla.config import BackboneConfig, load_config
 from ravla.core.errors import CheckpointError, ConfigError
 from ravla.core.tensors import read_tensors, write_tensors
-from ravla.models.backbones import load_backbone
+from ravla.models.backbones.pi0.prefix import Prefix
+from ravla.models.backbones.table import load_backbone
 from ravla.models.checkpoint import WEIGHTS, Checkpoint
-from ravla.models.pi0.prefix import Prefix
 from ravla.training.module import TrainingModule
 from ravla.training.run import train
 

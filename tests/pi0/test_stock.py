@@ -16,8 +16,8 @@ from small import assert_same, look, stock_chunk
 
 from ravla import Policy
 from ravla.core.errors import CheckpointError, ConfigError, ObservationError, RobotError
-from ravla.models.pi0.conventions import Normaliser
-from ravla.models.pi0.release import Release
+from ravla.models.backbones.pi0.release import Release
+from ravla.models.experts.pi0.conventions import Normaliser
 
 both = pytest.mark.parametrize("layout", ["transformers", "lerobot"])
 

@@ -12,7 +12,7 @@ import torch
 from lerobot.policies.pi0 import modeling_pi0 as modeling
 from small import STATISTICS, assert_same, look
 
-from ravla.models.pi0.release import Release
+from ravla.models.backbones.pi0.release import Release
 
 
 def lerobot_config(**settings):

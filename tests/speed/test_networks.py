@@ -13,7 +13,7 @@ from ravla import Episode, Policy
 from ravla.backbones import quantise
 from ravla.config import BackboneConfig
 from ravla.models import compiled
-from ravla.models.backbones import load_backbone
+from ravla.models.backbones.table import load_backbone
 from ravla.models.checkpoint import Checkpoint
 from ravla.models.comparer import describe
 from ravla.models.context import Context

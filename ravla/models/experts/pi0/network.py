@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from ravla.backbones import Shape
 from ravla.config import Config
+from ravla.models.backbones.pi0.prefix import Prefix
+from ravla.models.backbones.pi0.release import Release
 from ravla.models.context import Context, layer_ranks
-from ravla.models.expert import Attention
+from ravla.models.experts.pi0.conventions import Normaliser, camera_order, require_fit
 from ravla.models.flow import Field
-from ravla.models.pi0.conventions import Normaliser, camera_order, require_fit
-from ravla.models.pi0.prefix import Prefix
-from ravla.models.pi0.release import Release
 from ravla.models.tokens import TokenReader
+from ravla.models.transformer import Attention
 from ravla.robots.spec import RobotSpec
 
 
@@ -84,7 +84,7 @@ class Memory(nn.Module):
         return self.layers[layer](F.layer_norm(tokens, tokens.shape[-1:]) + self.places.to(tokens.dtype), remembered)
 
 
-class Pi0Expert(nn.Module):
+class Pi0Network(nn.Module):
     def __init__(self, stock: Any, design: Design) -> None:
         """The expert of transformers' `stock` model, whose modules it shares."""
         super().__init__()
@@ -94,7 +94,7 @@ class Pi0Expert(nn.Module):
         self.vlm: Any = None  # its own PaliGemma, where that is trained too
 
     @classmethod
-    def blank(cls, design: Design, config: Config, shape: Shape, spec: RobotSpec) -> "Pi0Expert":
+    def blank(cls, design: Design, config: Config, shape: Shape, spec: RobotSpec) -> "Pi0Network":
         """In float32, with a new memory. π0's own weights are not initialised, and must be loaded."""
         from transformers import PI0Config, PI0ForConditionalGeneration
         from transformers.initialization import no_init_weights

@@ -1,16 +1,17 @@
 """PaliGemma, by itself or as the first half of a π0."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ravla.backbones import Backbone
-from ravla.config import PI0, BackboneConfig
+from ravla.config import BackboneConfig
 from ravla.core.errors import CheckpointError, ConfigError
+from ravla.models.backbones.pi0.prefix import embed_images, run_language_layers
+from ravla.models.backbones.pi0.release import PALIGEMMA, PI0, Release
 from ravla.models.backbones.pretrained import quietly
-from ravla.models.pi0.prefix import embed_images, run_language_layers
-from ravla.models.pi0.release import PALIGEMMA, Release
 
 
 class PaliGemma(Backbone):
@@ -37,6 +38,10 @@ class PaliGemma(Backbone):
         with quietly():
             self.tokenizer, self.vlm = self.release.tokenizer(), self._load()
         self._latest: tuple[Tensor, Tensor] | None = None
+
+    @staticmethod
+    def pinned(config: BackboneConfig) -> BackboneConfig:
+        return replace(config, source=Release.find(config.source or PALIGEMMA, ("paligemma", PI0)).source)
 
     def _load(self) -> Any:
         model = self.release.model(self.dtype)
@@ -69,6 +74,12 @@ class PaliGemma(Backbone):
 class Pi0Backbone(PaliGemma):
     """Keeps the whole stock model, in the precision that its checkpoint names; or in float32 where bfloat16 is
     emulated, and 20 times slower."""
+
+    @staticmethod
+    def pinned(config: BackboneConfig) -> BackboneConfig:
+        if not config.source:
+            raise CheckpointError("Got no π0 to start from; add backbone.source=FOLDER_OR_HUB_ID.")
+        return replace(Release.find(config.source).backbone(), revision=config.revision)
 
     def _load(self) -> Any:
         self.stock = self.release.model(torch.float32 if self.dtype == torch.float32 else None)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ravla.core.errors import CheckpointError, ConfigError, RobotError
 from ravla.core.files import suggest
-from ravla.models.pi0.release import Release, read_json
+from ravla.models.backbones.pi0.release import Release, read_json
 from ravla.robots.spec import RobotSpec
 
 PROCESSOR, PIPELINE = "processor_config.json", "policy_preprocessor.json"  # of transformers, and of LeRobot

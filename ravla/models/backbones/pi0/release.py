@@ -4,16 +4,16 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors
 
-from ravla.config import PI0, BackboneConfig
+from ravla.config import BackboneConfig
 from ravla.core.errors import CheckpointError
 
-CONFIG = "config.json"
+PI0, CONFIG = "pi0", "config.json"
 PALIGEMMA = "google/paligemma-3b-pt-224"
 TOKENIZER_FILES = ["tokenizer*", "added_tokens.json", "special_tokens_map.json"]
 FILES = [CONFIG, "model*.safetensors*", "policy_*", "processor_config.json", *TOKENIZER_FILES]
@@ -156,17 +156,6 @@ class Release:
         config, size = self.architecture(), sum(path.stat().st_size for path in self._weight_files())
         facts = {"model": self.kind, "layout": "LeRobot" if self.from_lerobot else "transformers", "bytes": size}
         return facts | {key: getattr(config, key) for key in SHARED_SETTINGS[:4]}
-
-
-def pin(config: BackboneConfig) -> BackboneConfig:
-    """`config` with a source that means the same from any folder and at any time, and for π0 with its own sizes."""
-    if config.name == PI0:
-        if not config.source:
-            raise CheckpointError("Got no π0 to start from; add backbone.source=FOLDER_OR_HUB_ID.")
-        return replace(Release.find(config.source).backbone(), revision=config.revision)
-    if config.name == "paligemma":
-        return replace(config, source=Release.find(config.source or PALIGEMMA, ("paligemma", PI0)).source)
-    return config
 
 
 def read_json(path: Path) -> dict[str, Any]:

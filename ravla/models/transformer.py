@@ -29,9 +29,8 @@ class Attention(nn.Module):
 
     def forward(self, tokens: Tensor, memory: Tensor, mask: Tensor | None = None) -> Tensor:
         keys, values = memory.chunk(2, -1)
-        scores = self._split(self.query(tokens)) @ keys.mT * keys.shape[-1] ** -0.5
-        weights = (scores if mask is None else scores.masked_fill(~mask, -1e4)).softmax(-1)
-        return self.out((weights @ values).transpose(1, 2).flatten(2))
+        attended = F.scaled_dot_product_attention(self._split(self.query(tokens)), keys, values, mask)
+        return self.out(attended.transpose(1, 2).flatten(2))
 
 
 class Layer(nn.Module):
@@ -47,7 +46,7 @@ class Layer(nn.Module):
         return tokens + self.feed(_norm(tokens))
 
 
-class Expert(nn.Module):
+class ActionTransformer(nn.Module):
     """One action token stands for `stride` steps."""
 
     def __init__(self, config: ExpertConfig, shape: Shape, spec: RobotSpec) -> None:

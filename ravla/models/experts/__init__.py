@@ -1,0 +1,1 @@
+"""Action experts in use, behind the interface in `base.py`."""

@@ -1,0 +1,1 @@
+"""π0's expert, and the memory that ravla adds to it."""

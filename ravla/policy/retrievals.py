@@ -1,0 +1,33 @@
+"""Retrieve: which moment of which demonstration is this? Each gives places, best first, and tells the playback."""
+
+from collections.abc import Callable
+
+from ravla.buffer.stored import StoredEpisode
+from ravla.policy.inputs import Inputs
+
+Places = list[tuple[StoredEpisode, int]]  # demonstrations, and a step in each
+Retrieval = Callable[[Inputs], Places]
+
+
+def followed(inputs: Inputs) -> Places:
+    """Those that were retrieved as the episode began, moved on by the steps that have been run since."""
+    return inputs.playback.places
+
+
+def nearest(inputs: Inputs) -> Places:
+    """The segment with the nearest key. A demonstration's last one is played out."""
+    inputs.playback.jump(inputs.task.search(inputs.key, 1)[0], ends=True)
+    return inputs.playback.places[:1]
+
+
+def top_k(inputs: Inputs) -> Places:
+    """The `policy.k` segments with the nearest keys."""
+    hits = inputs.task.search(inputs.key, inputs.settings.k)
+    inputs.playback.jump(hits[0], ends=False)
+    return [(episode, segment * inputs.spec.stride) for episode, segment, _ in hits]
+
+
+def nothing(inputs: Inputs) -> Places:
+    """The nearest segment only tells the playback what to expect of the arm."""
+    inputs.playback.jump(inputs.task.search(inputs.key, 1)[0], ends=False)
+    return []
