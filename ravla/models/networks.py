@@ -1,7 +1,7 @@
 """A checkpoint's frozen networks, as one robot's steps use them."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -44,15 +44,15 @@ class Networks:
     @one_thread()
     def compare(self, query: Query, matches: Sequence[Match], features: Sequence[Features]) -> list[Match]:
         """`matches`, whose segments have these `features`, with the offsets at which the query shows their scenes."""
-
-        def comparer(numbers: Tensor) -> Comparison:
-            if self.encoder.device.type != "cpu":
-                return Comparison(*self._compare(*join([query.features] * len(numbers)), *join(features), numbers))
-            pairs = list(zip(features, numbers.split(1), strict=True))
-            found = spread(lambda pair: self._compare(*query.features, *pair[0], pair[1]), pairs)
-            return Comparison(*map(torch.cat, zip(*found, strict=True)))
-
+        comparer = partial(self.comparison, query.features, features, batched=self.encoder.device.type != "cpu")
         return compare(comparer, np.tile(query.state, (len(matches), 1)), matches, query.stats, query.spec)
+
+    def comparison(self, now: Features, then: Sequence[Features], numbers: Tensor, *, batched: bool) -> Comparison:
+        """One observation against each frame with its numbers: in one batch, or a thread for each."""
+        if batched:
+            return Comparison(*self._compare(*join([now] * len(then)), *join(then), numbers))
+        found = spread(lambda row: self._compare(*now, *then[row], numbers[row : row + 1]), range(len(then)))
+        return Comparison(*map(torch.cat, zip(*found, strict=True)))
 
     def _compare_frames(self, *inputs: Tensor) -> Comparison:
         assert self.model is not None

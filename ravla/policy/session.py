@@ -108,7 +108,8 @@ class Session:
 
     def _output(self, inputs: Inputs, matches: Matches, chunk: np.ndarray) -> Output:
         playback, stride = inputs.playback, inputs.spec.stride
-        segments = [(match.demo, segment_at(match.demo, match.step, inputs.spec)) for match in matches]
+        steps = [0 if playback.returning else match.step for match in matches]
+        segments = [(m.demo, segment_at(m.demo, step, inputs.spec)) for m, step in zip(matches, steps, strict=True)]
         sources = [Source(e.id, i * stride, float(inputs.task.keys[e][i] @ inputs.key)) for e, i in segments]
         belief = float(np.mean([match.same_task for match in matches])) if self._aligner.compares else None
         confidence = 0.0 if playback.failure else _confidence(inputs.task, inputs.key, belief)

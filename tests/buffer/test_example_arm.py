@@ -3,9 +3,10 @@
 from contextlib import closing
 
 import numpy as np
-from toy_arm import ROOT, TINY, open_buffer
+from toy_arm import ROOT, TINY, bare
 
 from ravla import Policy
+from ravla.buffer.store import Store
 from ravla.data import open_dataset
 from ravla.evaluation.rollout import run_trial
 from ravla.robots.inference import infer_spec
@@ -27,6 +28,6 @@ def test_a_recording_that_is_tracked_succeeds_in_its_own_scene_and_not_in_anothe
     assert infer_spec(list(open_dataset(tmp_path / "demos"))).actions == "absolute"
     robot = ROOT / "examples/planar_arm.yaml"
     assert ravla("index", tmp_path / "demos", "-o", tmp_path / "buffer", "--robot", robot, *TINY).status == 0
-    policy = Policy(open_buffer(tmp_path / "buffer"), "track")
+    policy = Policy(Store(tmp_path / "buffer"), bare(), "track")
     with closing(make_simulator(ENV)) as simulator:
         assert [run_trial(policy, simulator, seed).success for seed in (0, 1)] == [True, False]

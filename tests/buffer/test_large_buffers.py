@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import safetensors.numpy
-from toy_arm import TASKS, demonstration, flip_byte, look, open_buffer
+from toy_arm import TASKS, bare, demonstration, flip_byte, look, open_buffer
 
 from ravla import Policy
 from ravla.buffer import records, search, shelf, store
+from ravla.buffer.store import Store
 from ravla.core.errors import StoreError
 
 EPISODES, STEPS = 60, 40
@@ -116,7 +117,7 @@ def test_an_episode_that_comes_back_from_another_source_is_listed_with_that_sour
 
 
 def test_a_policy_follows_a_demonstration_of_a_large_task(large):
-    policy, episode = Policy(open_buffer(large)), shown(33)
+    policy, episode = Policy(Store(large), bare()), shown(33)
     out = policy.act(*look(episode, 0), TASKS[0])
     assert out.sources[0].episode == policy.buffer.episodes[33].id
     assert out.actions == pytest.approx(episode.actions[:4], abs=0.02)

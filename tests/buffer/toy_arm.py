@@ -29,15 +29,19 @@ def demonstration(seed: int, steps: int = 12, **changes) -> Episode:
     return Episode(**{**fields, "fps": 20, "robot": "toy", **changes})
 
 
+def bare() -> Checkpoint:
+    return Checkpoint(Config(backbone=BackboneConfig(BACKBONE)))
+
+
 def open_buffer(path: Path | None) -> Buffer:
-    return Buffer(Store(path), None, BackboneConfig(BACKBONE), torch.device("cpu"))
+    return Buffer(Store(path), bare())
 
 
 def save_checkpoint(folder: Path, buffer: Buffer, seed: int = 0) -> Path:
     """Random weights with the statistics of the buffer's episodes."""
     torch.manual_seed(seed)
     config, stats = Config(backbone=buffer.caches.encoder.resolved), Statistics.fit(buffer.episodes, buffer.spec)
-    Checkpoint([Model(config, buffer.spec, buffer.caches.shape, stats)]).save(folder)
+    Checkpoint(config, [Model(config, buffer.spec, buffer.caches.shape, stats)]).save(folder)
     return folder
 
 

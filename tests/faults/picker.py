@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from examples.patch_backbone import make
-from ravla import Buffer, Episode, Policy, RobotSpec
+from ravla import Episode, Policy, RobotSpec
 from ravla.buffer.store import Store
 from ravla.config import BackboneConfig, Config, ExpertConfig
 from ravla.models.checkpoint import Checkpoint
@@ -71,23 +71,23 @@ def demonstration(actions="absolute", shift=0.0, pace=1, instruction=TASK):
     return Episode(frames, np.stack(states), np.stack(commands), instruction, FPS, spec_of(actions))
 
 
-def bare(path=None, checkpoint=None):
-    return Buffer(Store(path), checkpoint, BACKBONE, torch.device("cpu"))
+def bare(path=None, checkpoint=None, method=None):
+    return Policy(Store(path), checkpoint or Checkpoint(Config(backbone=BACKBONE)), method)
 
 
 def untrained(actions="absolute", context="aimed"):
     """A checkpoint that knows the robot at twice the pace of `taught`, with random weights."""
-    buffer, spec = bare(), spec_of(actions)
+    buffer, spec = bare().buffer, spec_of(actions)
     buffer.add(shown := [demonstration(actions, shift) for shift in (-2, 2)])
     config = Config(backbone=BACKBONE, expert=replace(ExpertConfig(), context=context))
     torch.manual_seed(0)
     return Checkpoint(
-        [Model(config, spec, buffer.caches.shape, Statistics.fit(shown, spec)).eval().requires_grad_(False)]
+        config, [Model(config, spec, buffer.caches.shape, Statistics.fit(shown, spec)).eval().requires_grad_(False)]
     )
 
 
 def taught(actions="absolute", method="track", checkpoint=None, pace=1, path=None):
-    policy = Policy(bare(path, checkpoint), method)
+    policy = bare(path, checkpoint, method)
     policy.teach([demonstration(actions, shift, pace) for shift in (-1, 0, 1)])
     return policy
 

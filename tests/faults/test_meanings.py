@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from picker import BACKBONE, bare, demonstration
 
-from ravla import Episode, Policy, RobotSpec
+from ravla import Episode, RobotSpec
 from ravla.buffer.store import Store
 from ravla.cli import main
 from ravla.core.errors import ConfigError, RobotError
@@ -77,7 +77,7 @@ def test_a_false_start_decides_nothing(tmp_path, capsys):
         ["absolute"],
         ["absolute,", "gripper"],
     ]
-    (policy := Policy(bare())).teach(tmp_path / "shown")
+    (policy := bare()).teach(tmp_path / "shown")
     assert policy.buffer.spec == Store(tmp_path / "buffer").spec
 
 

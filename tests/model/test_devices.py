@@ -11,10 +11,12 @@ from torch.overrides import TorchFunctionMode
 
 from ravla import Policy
 from ravla.cli import app, main
+from ravla.config import Config
 from ravla.core import processes
 from ravla.core.devices import choose_device
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.trials import default_workers
+from ravla.models.checkpoint import Checkpoint
 from ravla.sim import make_simulator
 from ravla.training.run import train
 
@@ -46,8 +48,7 @@ def test_any_gpu_is_chosen(monkeypatch, cuda, mps, chosen):
 
 @pytest.mark.parametrize(("device", "workers"), [("cpu", processes.cores()), ("cuda", 1), ("mps", 1)])
 def test_a_gpu_gets_one_worker(device, workers):
-    buffer = SimpleNamespace(device=torch.device(device), backbone=SimpleNamespace(source=""))
-    assert default_workers(SimpleNamespace(buffer=buffer)) == workers
+    assert default_workers(SimpleNamespace(checkpoint=Checkpoint(Config()).to(torch.device(device)))) == workers
 
 
 def test_eval_takes_its_workers_and_device(dots_buffer, dots_checkpoint, monkeypatch, capsys):

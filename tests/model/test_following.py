@@ -38,7 +38,7 @@ def course_after_slips(shown, step):
     task = SimpleNamespace(spec=SPEC, stalls=Stalls(shown, MOTION, SPEC), grasps=Grasps(shown, MOTION, SPEC, None))
     playback = Playback(task, shown[0].states[0], [(one, step) for one in shown], retries=2)
     for _ in range(4):
-        playback.follow([(shown[0], step)], [Match(shown[0], step, np.zeros(2), slipped=1.0)])
+        playback.follow([(shown[0], step)], [Match(shown[0], step, 0, np.zeros(2), slipped=1.0)])
     playback.judge(MOTION, compares=True)
     return playback
 
@@ -56,6 +56,6 @@ def test_leaving_what_was_put_down_is_no_slip():
 
 def test_a_turned_hand_is_steered_back_but_not_shifted():
     shown = reach(0.5)
-    change = aimed_chunk(Match(shown, 4, np.float32([0.05, 0])), shown.states[4] + [0, 0, 0.02, 0], MOTION, SPEC)[0]
+    change = aimed_chunk(Match(shown, 4, 2, np.float32([0.05, 0])), shown.states[4] + [0, 0, 0.02, 0], MOTION, SPEC)[0]
     assert SPEC.positions == (0, 1)
     assert change - shown.actions[4] == pytest.approx([0.15, 0, -0.06, 0], abs=0.01)

@@ -41,10 +41,10 @@ def test_an_output_is_whole_and_repeats_after_a_reset(taught, method):
 
 def test_teaching_and_acting_change_no_weight(taught):
     policy = taught()
-    before = {name: tensor.clone() for name, tensor in policy.buffer.checkpoint.weights().items()}
+    before = {name: tensor.clone() for name, tensor in policy.checkpoint.weights().items()}
     policy.teach(dots.record(2, seed=600))
     policy.act(**first_look())
-    assert all(torch.equal(tensor, before[name]) for name, tensor in policy.buffer.checkpoint.weights().items())
+    assert all(torch.equal(tensor, before[name]) for name, tensor in policy.checkpoint.weights().items())
 
 
 @pytest.mark.parametrize("method", ["ravla", "replay", "track"])
@@ -162,7 +162,7 @@ def test_the_fitted_gain_undoes_the_robots_own():
 
 def test_a_lost_object_sends_it_back_a_limited_number_of_times(taught):
     policy, env = taught(episodes=dots.record(1, seed=500), overrides=["policy.retries=1"]), dots.Dots()
-    policy.buffer.caches.encoder.model.comparer.register_forward_hook(
+    policy.networks.model.comparer.register_forward_hook(
         lambda module, inputs, found: found._replace(slipped=found.slipped * 0 + 9)
     )
     env.reset(seed=500)
@@ -179,7 +179,7 @@ def test_a_blocked_arm_loses_confidence(taught):
 
 
 def test_a_demonstration_removed_by_another_writer_fails_no_call(taught, tmp_path, monkeypatch):
-    monkeypatch.setattr("ravla.policy.buffer.RECHECK_S", 1e9)
+    monkeypatch.setattr("ravla.buffer.tasks.RECHECK_S", 1e9)
     policy = taught(buffer=tmp_path / "buffer")
     removed = policy.act(**first_look()).sources[0].episode
     Store(tmp_path / "buffer").remove([removed])

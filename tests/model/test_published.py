@@ -2,13 +2,12 @@ import dots
 import numpy as np
 import pytest
 import torch
-from ravla.policy.published import blended, prompted
 
 from ravla import Policy
 from ravla.buffer.store import Store
 from ravla.config import BackboneConfig
 from ravla.core.errors import ConfigError
-from ravla.models.backbones.table import load_backbone
+from ravla.models.encoder import Encoder
 from ravla.robots.statistics import chunk_at
 from ravla.training.run import train
 
@@ -31,7 +30,7 @@ def test_the_papers_flow_starts_from_the_mean_of_the_nearest_chunks(dots_buffer,
     nearest = policy.buffer.search(**SEEN, k=3)
     assert policy.method == "paper" and [s.episode for s in out.sources] == [s.episode for s in nearest]
     assert out.chunk == pytest.approx(retrieved_chunks(policy, out).mean(0), abs=1e-5)  # the expert is untrained
-    with pytest.raises(ConfigError, match="paper, replay, track, and not ravla"):
+    with pytest.raises(ConfigError, match=r"ravla does not fit .* are paper, track, replay"):
         load(tmp_path, dots_buffer, "ravla")
 
 
@@ -49,14 +48,13 @@ def test_ricl_is_raea_blended_with_the_nearest_chunk(dots_buffer, tmp_path):
     raea, ricl = (policy.act(**SEEN) for policy in policies)
     nearest = retrieved_chunks(policies[1], ricl)[0]
     assert np.abs(ricl.chunk - nearest).mean() < 0.5 * np.abs(raea.chunk - nearest).mean()
-    assert blended(np.zeros(1), np.ones(1), 1) == 1 and blended(np.zeros(1), np.ones(1), 0.5) == np.exp(-0.2)
 
 
 def test_a_vlm_reads_the_present_frame_in_the_light_of_the_prompt():
-    backbone, store = load_backbone(BackboneConfig("smolvlm2", 64, 2), torch.device("cpu")), Store(None)
+    encoder, store = Encoder(BackboneConfig("smolvlm2", 64, 2), torch.device("cpu")), Store(None)
     store.add(dots.record(1)[0])
     (episode,), frames = store.episodes, SEEN["images"]["top"][None]
-    (first, shown), (second, _) = (prompted(backbone, [(episode, i)], frames, "reach") for i in (0, 5))
+    (first, shown), (second, _) = (encoder.prompt(frames, [next(episode.frames(i))], "reach") for i in (0, 5))
     assert not torch.equal(first.patches, second.patches)
-    alone = backbone.encode(next(episode.frames())[None], "reach").patches
+    alone = encoder.encode(next(episode.frames())[None], "reach").patches
     assert torch.cosine_similarity(shown.patches.float(), alone.float(), dim=-1).min() > 0.99

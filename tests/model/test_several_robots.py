@@ -44,7 +44,7 @@ def test_one_checkpoint_acts_for_each_robot_in_its_own_units(both, buffers):
         shown = policy.buffer.episodes[0]
         out = policy.act(dict(zip(spec.cameras, next(shown.frames()), strict=True)), shown.states[0], "reach the dot")
         assert policy.method == "ravla" and out.chunk.shape == (spec.window, spec.action_dim)
-        assert 0.3 * unit < policy.buffer.model_for(spec).stats.state_mean[0] < 0.7 * unit
+        assert 0.3 * unit < policy.networks.stats.state_mean[0] < 0.7 * unit
 
 
 def test_a_smaller_robot_uses_the_shared_weights_as_if_it_were_padded(both):

@@ -93,7 +93,7 @@ def test_the_irrelevant_branch_differs_in_its_context_only(dots_checkpoint, monk
     calls, real = [], objectives.field_error
     monkeypatch.setattr(objectives, "field_error", lambda *arguments: calls.append(arguments) or real(*arguments))
     model = Checkpoint.load(dots_checkpoint).models[dots.SPEC.name]
-    objective = ExpertObjective(model)
+    objective = ExpertObjective(model, None)
     objective(objective.draw(Sampler(paired(dots.record(4))), np.random.default_rng(0)))
     (relevant, *ours), (irrelevant, *theirs) = calls
     assert all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))

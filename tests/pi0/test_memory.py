@@ -21,7 +21,7 @@ from ravla.training.run import train
 
 def memory_of(folder):
     (model,) = Checkpoint.load(folder).models.values()
-    return model.pi0.memory
+    return model.expert.memory
 
 
 @pytest.fixture(scope="module")
@@ -74,14 +74,14 @@ def test_each_layer_sees_one_segment_and_the_last_the_best(taught):
 
 
 def test_a_batch_with_padded_words_and_hidden_context_equals_its_samples(taught, load):
-    pi0, frames = load(taught).pi0, np.stack([np.stack(list(look()[0].values()))] * 2)
+    pi0, frames = load(taught).networks.expert, np.stack([np.stack(list(look()[0].values()))] * 2)
     state, chunk, segments = torch.randn(2, small.SIZE), torch.cat([small.noise()] * 2), torch.randn(2, 2, 5, 16)
     prefix, times = pi0.prefix(frames, small.TASKS), torch.tensor([0.0, 0.3])
     assert not prefix.present.all()
-    batch = pi0.expert.field(Prefix.of(prefix.rows()), state, segments, torch.tensor([True, False]))(chunk, times)
+    batch = pi0.network.field(Prefix.of(prefix.rows()), state, segments, torch.tensor([True, False]))(chunk, times)
     for row, task in enumerate(small.TASKS):
         prefix, one = pi0.prefix(frames[:1], [task]), slice(row, row + 1)
-        given, none = (pi0.expert.field(prefix, state[one], s)(chunk[one], times[one]) for s in (segments[one], None))
+        given, none = (pi0.network.field(prefix, state[one], s)(chunk[one], times[one]) for s in (segments[one], None))
         assert (given - none).abs().max() > 1e-2
         assert (batch[one] - (none if row else given)).abs().max() < 1e-5
 
@@ -97,10 +97,12 @@ def test_paligemma_is_frozen_unless_asked(taught, trained, load, stock):
     policy = load(trained(3, "pi0.train_vlm=true"))
     for name in ("vision_tower.embeddings.patch_embedding.weight", "language_model.layers.0.mlp.up_proj.weight"):
         original = stock.model.vlm.get_parameter(name)
-        assert 0 < (policy.pi0.expert.vlm.get_parameter(name) - original).abs().max() < 0.05
-        assert torch.equal(policy.pi0.backbone.vlm.get_parameter(name), original)  # it still makes the features
+        assert 0 < (policy.networks.expert.network.vlm.get_parameter(name) - original).abs().max() < 0.05
+        assert torch.equal(
+            policy.networks.expert.backbone.vlm.get_parameter(name), original
+        )  # it still makes the features
     before = policy.session().act(*look()).chunk
-    policy.pi0.expert.vlm = None
+    policy.networks.expert.network.vlm = None
     assert np.abs(policy.session().act(*look()).chunk - before).max() > 1e-5
 
 
@@ -124,7 +126,7 @@ def test_a_pi0_without_statistics_trains_only_when_told_to_fit_them(trained, loa
         trained(1, f"backbone.source={base}", folder=tmp_path / "refused")
     assert not (tmp_path / "refused").exists()
     policy = load(trained(1, f"backbone.source={base}", "pi0.statistics=buffer"))
-    assert policy.pi0.statistics.action_scale == policy.buffer.caches.encoder.model.stats.action_scale.tolist()
+    assert policy.networks.expert.statistics.action_scale == policy.networks.stats.action_scale.tolist()
     assert np.isfinite(policy.act(*look()).chunk).all()
 
 
@@ -175,4 +177,4 @@ def test_paligemma_is_a_backbone_for_ravlas_own_expert(arm_buffer, layouts, load
         train([arm_buffer], tmp_path, load_config("paligemma", settings))
     train([arm_buffer], tmp_path, load_config("paligemma", [*settings, "backbone.resolution=32"]))
     policy = load(tmp_path)
-    assert policy.method == "ravla" and policy.pi0 is None and len(policy.act(*look()).sources) == 1
+    assert policy.method == "ravla" and not policy.networks.expert.pretrained and len(policy.act(*look()).sources) == 1

@@ -77,7 +77,7 @@ def test_a_checkpoints_bfloat16_is_used_where_the_hardware_has_it(load, stock, c
     monkeypatch.setattr("ravla.backbones.fast_dtype", lambda device: fastest)
     rewrite((folder := copy("lerobot")) / "config.json", lambda config: config.update(dtype="bfloat16"))
     policy = load(folder, "vanilla")
-    assert policy.pi0.expert.dit.dtype == fastest
+    assert policy.networks.expert.network.dit.dtype == fastest
     assert np.abs(policy.act(*look()).chunk - stock_chunk(stock, look())).max() < 0.02
 
 
@@ -89,7 +89,7 @@ def test_a_hub_id_is_read_from_the_hubs_cache(load, layouts, stock, tmp_path, mo
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repo.parent))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     policy = load("someone/pi0", "vanilla")
-    assert policy.buffer.backbone.source == f"someone/pi0@{commit}"
+    assert policy.checkpoint.config.backbone.source == f"someone/pi0@{commit}"
     assert_same(policy.act(*look()).chunk, stock_chunk(stock, look()))
     with pytest.raises(CheckpointError, match="no checkpoint at someone/else"):
         load("someone/else")
@@ -194,7 +194,7 @@ def test_a_robot_in_other_units_is_refused(layouts):
 
 def test_primed_is_the_default_and_joins_the_stock_flow_half_way(load, layouts, stock):
     policy, tracked = load(layouts["lerobot"]), load(layouts["lerobot"], "primed", "policy.noise=0")
-    tracked.pi0.spec = tracked.pi0.horizon  # so that it gives all that the flow starts from
+    tracked.networks.expert.spec = tracked.networks.expert.horizon  # so that it gives all that the flow starts from
     shown = tracked.act(*look()).chunk
     chunk = small.noise() / 2
     chunk[0, :, :2] += torch.tensor((shown - small.STATISTICS["actions_mean"]) / small.STATISTICS["actions_std"]) / 2
@@ -214,10 +214,10 @@ def test_primed_runs_from_track_to_the_stock_model(load, layouts, noise, method)
 def test_a_method_that_the_checkpoint_lacks_names_the_way_on(load, layouts):
     with pytest.raises(ConfigError, match=r"ravla train .* --config pi0 backbone.source="):
         load(layouts["lerobot"], "ravla")
-    with pytest.raises(ConfigError, match="primed needs a π0"):
+    with pytest.raises(ConfigError, match="primed needs a pretrained expert"):
         load(None, "primed")
 
 
 def test_the_default_policy_imports_no_pi0_classes():
-    code = "import sys, ravla; ravla.Policy.load(); print([m for m in sys.modules if 'models.pi0' in m])"
+    code = "import sys, ravla; ravla.Policy.load(); print([m for m in sys.modules if 'transformers.models.pi0' in m])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

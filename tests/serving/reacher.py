@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ravla import Buffer, Episode, Policy, RobotSpec
+from ravla import Episode, Policy, RobotSpec
 from ravla.backbones import Backbone, Shape
 from ravla.buffer.store import Store
 from ravla.config import BackboneConfig, Config
@@ -18,6 +18,7 @@ from ravla.robots.statistics import Statistics
 SIZE, STEPS = 32, 30
 SPEC = RobotSpec("reacher", ("scene", "wrist"), 50, 2, 2, "absolute", image_size=SIZE)
 BACKBONE = BackboneConfig("reacher:Pixels", SIZE)
+CONFIG = Config(backbone=BACKBONE)
 TASK, OTHER_TASK = "reach the dot", "wave at the camera"
 LEFT, RIGHT = (-0.6, 0.7), (0.6, 0.7)
 CPU = torch.device("cpu")
@@ -83,11 +84,11 @@ def untrained(spec=SPEC):
     shape = Shape.of(Pixels(BACKBONE, CPU).encode(frames, ""))
     stats = Statistics.fit([demonstration(goal, spec=spec) for goal in (LEFT, RIGHT)], spec)
     torch.manual_seed(0)
-    return Checkpoint([Model(Config(backbone=BACKBONE), spec, shape, stats).eval().requires_grad_(False)])
+    return Checkpoint(CONFIG, [Model(CONFIG, spec, shape, stats).eval().requires_grad_(False)])
 
 
 def taught(path=None, spec=SPEC, goals=(LEFT,), checkpoint=None):
-    policy = Policy(Buffer(Store(path), checkpoint, BACKBONE, CPU))
+    policy = Policy(Store(path), checkpoint or Checkpoint(CONFIG))
     policy.teach([demonstration(goal, spec=spec) for goal in goals])
     return policy
 

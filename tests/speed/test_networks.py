@@ -28,9 +28,14 @@ def scenes(count, seed=0):
     return np.stack([np.roll(blocks, 5 * step, axis=2) for step in range(count)])
 
 
+def fresh_networks():
+    checkpoint = Checkpoint.load()
+    return checkpoint.networks(checkpoint.models["metaworld"].spec)
+
+
 @pytest.fixture(scope="module")
 def networks():
-    return Networks(Checkpoint.load().models["metaworld"])
+    return fresh_networks()
 
 
 @pytest.fixture(scope="module")
@@ -40,13 +45,13 @@ def features(networks):
 
 @pytest.fixture
 def float32(monkeypatch):
-    monkeypatch.setattr("ravla.core.devices.fast_dtype", lambda device: torch.float32)
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
 
 
 def pairs(model, features, count):
     shown = model.stats.state_mean + np.linspace(0, 0.1, 40, dtype=np.float32)[:, None]
     numbers = [describe(shown[3], shown, row, model.stats, model.spec) for row in range(count)]
-    return [(features.take([1 + row]), torch.tensor(numbers[row])[None]) for row in range(count)]
+    return [features.take([1 + row]) for row in range(count)], torch.tensor(np.stack(numbers))
 
 
 def flow_inputs(model, features, k):
@@ -57,12 +62,11 @@ def flow_inputs(model, features, k):
 
 
 def test_keys_and_comparisons_are_those_of_the_modules(networks, features, float32):
-    model, now, shown = networks.model, features.take([0]), pairs(networks.model, features, 3)
-    assert networks.key(now) == pytest.approx(model.keys(now)[0].numpy(), abs=1e-5)
-    numbers = torch.cat([row for _, row in shown])
+    model, now, (then, numbers) = networks.model, features.take([0]), pairs(networks.model, features, 3)
+    assert networks.encoder.key(now) == pytest.approx(model.keys(now)[0].numpy(), abs=1e-5)
     expected = model.comparer(model.centre(features.take([0] * 3)), model.centre(features.take([1, 2, 3])), numbers)
-    for compare in (networks.compare, networks.compare_together):
-        found = tuple(map(torch.cat, zip(*compare(now, shown), strict=True)))
+    for batched in (False, True):
+        found = tuple(networks.comparison(now, then, numbers, batched=batched))
         torch.testing.assert_close(found, tuple(expected), atol=1e-3, rtol=1e-3)
 
 
@@ -73,7 +77,7 @@ def test_the_flow_is_that_of_the_expert_for_any_k(networks, features, float32, k
     segments = expert.segments(context._replace(features=model.centre(context.features))) if k else None
     field = expert.field(expert.present(model.centre(now), state), segments[:, :1] if fast else segments)
     expected = integrate(field, start, 1 if fast else model.config.expert.flow_steps)
-    torch.testing.assert_close(networks.flow(now, state, start, context, fast), expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(networks.expert.flow(now, state, start, context, fast), expected, atol=1e-3, rtol=1e-3)
 
 
 class Capturable(TorchDispatchMode):
@@ -96,10 +100,10 @@ def test_every_network_could_be_captured_in_a_cuda_graph(networks, features, mon
     with pytest.raises(AssertionError, match="lift_fresh"):
         record(lambda rows: [rows[[0, 2]]], [torch.zeros(3)])
     monkeypatch.setitem(compiled.RECORDERS, "cpu", record)
-    fresh, backbone = Networks(networks.model), load_backbone(networks.model.config.backbone, CPU)
-    fresh.key(features.take([0]))
-    fresh.compare_together(features.take([0]), pairs(fresh.model, features, 3))
-    fresh.flow(*flow_inputs(fresh.model, features, 3), fast=False)
+    fresh, backbone = fresh_networks(), load_backbone(networks.model.config.backbone, CPU)
+    fresh.encoder.key(features.take([0]))
+    fresh.comparison(features.take([0]), *pairs(fresh.model, features, 3), batched=True)
+    fresh.expert.flow(*flow_inputs(fresh.model, features, 3), fast=False)
     record(backbone._look.network, [torch.tensor(scenes(1)[0])])
     assert len(recorded) == 4
 
@@ -120,9 +124,9 @@ def test_fast_compares_all_demonstrations_at_first_and_then_two_at_a_look_in_tur
     policy.teach([Episode(images, states, actions, TASK, 80, "metaworld") for images in shown])
     compared, real = [], Networks.compare
 
-    def compare(self, now, pairs):
-        compared.append([frame.patches.sum().item() for frame, _ in pairs])
-        return real(self, now, pairs)
+    def compare(self, query, matches, features):
+        compared.append([match.demo.id for match in matches])
+        return real(self, query, matches, features)
 
     monkeypatch.setattr(Networks, "compare", compare)
     for _ in range(4):
