@@ -17,11 +17,12 @@ from ravla.config import Config
 from ravla.data import write_lerobot
 from ravla.motion.settings import MotionConfig
 from ravla.planner.config import PlannerConfig
+from ravla.policy.methods import METHODS
 from ravla.serving import Server
 from ravla.sim import make_simulator
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "".join(page.read_text("utf-8") for page in PAGES)
 FRAMES = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
 STATES = np.linspace([0, 0.6, 0.2, 1], [0.05, 0.65, 0.15, 1], 8)
@@ -56,6 +57,12 @@ def test_commands_have_the_options_that_the_manual_gives_them():
             command = command.commands[words.pop(0)]
         known = {option for parameter in command.params for option in (*parameter.opts, *parameter.secondary_opts)}
         assert {word.split("=")[0] for word in words if word.startswith("-")} <= known, command.name
+
+
+def test_the_manual_has_the_table_of_methods():
+    for name, row in METHODS.items():
+        cells = [f"`{name}`", *(f"`{part.__name__}`" for part in row[:3]), ", ".join(f"`{n}`" for n in row.needs)]
+        assert f"| {' | '.join(cells)} |".replace("  ", " ") in MANUAL
 
 
 def options(command):

@@ -51,6 +51,12 @@ class Rover:
         return any(self.speeds) and self.speeds[-1] == 0 and not self.world.arrived
 
 
+@pytest.fixture(autouse=True)
+def hang_ups_arrive(stack):
+    """Also when the tests themselves run under nohup."""
+    stack.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL))
+
+
 @pytest.fixture
 def rover(monkeypatch):
     rover = Rover()
