@@ -106,7 +106,7 @@ def test_every_suite_has_its_tasks_worded_as_their_files_are():
     assert suite_tasks("libero_10")["libero_10/8"] == "put both moka pots on the stove"
 
 
-@pytest.mark.parametrize(("number", "with_bowl"), [(5, "glazed_rim_porcelain_ramekin_1"), (7, "flat_stove_1")])
+@pytest.mark.parametrize(("number", "with_bowl"), [(3, "cookies_1"), (7, "flat_stove_1")])
 def test_the_harder_case_moves_bowl_and_plate_to_where_they_stay(number, with_bowl):
     with closing(make_simulator(f"libero_spatial_moved/{number}")) as simulator:
 

@@ -11,7 +11,7 @@ import pytest
 from ravla.cli import main
 from ravla.cli.console import printable
 from ravla.core.errors import ObservationError
-from ravla.evaluation import trials
+from ravla.evaluation import fingerprints, trials
 from ravla.evaluation.rollout import Trial, run_trial
 from ravla.sim.custom import GymSimulator
 
@@ -73,16 +73,16 @@ def test_trials_are_saved_repeat_and_resume(ravla, dots_buffer, dots_checkpoint,
 
 def test_saved_trials_are_filed_under_the_code_that_ran_them(dots_buffer, dots_checkpoint, tmp_path, monkeypatch):
     setup = trials.Setup("dots:Dots", str(dots_buffer), str(dots_checkpoint), "track", (TRUST,))
-    policy, package = setup.policy(), trials._PACKAGE
+    policy, package = setup.policy(), fingerprints._PACKAGE
 
     def key_after_editing(file):
         copy = shutil.copytree(package, tmp_path / Path(file).stem, ignore=shutil.ignore_patterns("bundled", "__py*"))
         (copy / file).write_text((copy / file).read_text() + "EDITED = True\n")
-        monkeypatch.setattr(trials, "_PACKAGE", copy)
+        monkeypatch.setattr(fingerprints, "_PACKAGE", copy)
         return setup.fingerprint(policy)
 
     before = setup.fingerprint(policy)
-    assert key_after_editing("cli/serve.py") == before != key_after_editing("expert/motion.py")
+    assert key_after_editing("cli/serve.py") == before != key_after_editing("robots/statistics.py")
 
 
 def test_a_state_that_is_refused_fails_its_trial_but_at_the_start_is_a_mistake(taught):
