@@ -2,10 +2,12 @@
 
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ravla.core.errors import ConfigError
 from ravla.core.files import write_atomically
@@ -16,6 +18,8 @@ from ravla.evaluation.film import Film
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import FIRST_SEED, Setup, default_workers, run_trials
+from ravla.models.backbones.table import load_backbone
+from ravla.models.checkpoint import Checkpoint
 from ravla.policy.policy import Policy
 from ravla.sim import demonstrations, make_simulator
 
@@ -36,24 +40,38 @@ def run_demo(env: str, folder: Path, trials: int, device: str | None = None, wor
     """Everything goes into `folder`, which must be new, empty, or from the same demo."""
     recording, buffer, video = folder / "demonstrations", folder / "buffer", folder / "demo.mp4"
     seeds = range(FIRST_SEED, FIRST_SEED + trials)
-    with closing(make_simulator(env)) as simulator:
+    policy, setup = Policy.load(buffer=buffer, device=device), Setup(env, str(buffer), device=device)
+    workers = min(workers or default_workers(policy), trials)
+    with closing(make_simulator(env)) as simulator, worker_pool(workers) as pool:
         _claim(folder, env)
+        for _ in range(workers):  # they fetch and load the encoders while this process records
+            pool.submit(_warm_up, device)
         if not recording.exists():
-            write_lerobot(
-                track(islice(demonstrations(simulator), DEMONSTRATIONS), "Recording", DEMONSTRATIONS), recording
-            )
-        policy, started = Policy.load(buffer=buffer, device=device), time.perf_counter()
+            episodes = islice(demonstrations(simulator), DEMONSTRATIONS)
+            write_lerobot(track(episodes, "Recording", DEMONSTRATIONS), recording)
+        started = time.perf_counter()
         policy.teach(recording)
         teaching_s = time.perf_counter() - started
 
-        film = Film(policy.buffer)
-        for seed in track(seeds[:FILMED], "Filming", len(seeds[:FILMED])):
-            film.end_trial(run_trial(policy, simulator, seed, film.watch).success)
-        film.save(video)
-    methods = METHODS if policy.method == "ravla" else (policy.method, "replay")
-    with worker_pool(min(workers or default_workers(policy), trials)) as pool:
-        results = {m: run_trials(Setup(env, str(buffer), method=m, device=device), seeds, pool) for m in methods}
+        filming = pool.submit(_film, setup, seeds[:FILMED], video)
+        methods = METHODS if policy.method == "ravla" else (policy.method, "replay")
+        results = {method: run_trials(replace(setup, method=method), seeds, pool) for method in methods}
+        filming.result()
     return Demo({method: tally([t.success for t in done]) for method, done in results.items()}, teaching_s, video)
+
+
+def _warm_up(device: str | None) -> None:
+    checkpoint = Checkpoint.open(None, device)
+    load_backbone(checkpoint.config.backbone, checkpoint.device).encode(np.zeros((1, 1, 8, 8, 3), np.uint8), "warm up")
+
+
+def _film(setup: Setup, seeds: range, video: Path) -> None:
+    policy = setup.policy()
+    film = Film(policy.buffer)
+    with closing(make_simulator(setup.env)) as simulator:
+        for seed in seeds:
+            film.end_trial(run_trial(policy, simulator, seed, film.watch).success)
+    film.save(video)
 
 
 def _claim(folder: Path, env: str) -> None:

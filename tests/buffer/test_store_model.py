@@ -82,7 +82,7 @@ class BufferAndDict(RuleBasedStateMachine):
 
     @invariant()
     def finds_exactly_the_segments_of_a_task(self):
-        self.buffer.forget()
+        self.buffer.tasks.forget()
         if not self.model:
             with pytest.raises(EmptyBufferError):
                 self.buffer.search(*look(episode_for(0), 0))

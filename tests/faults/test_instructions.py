@@ -67,7 +67,7 @@ def test_the_refusal_gives_a_command_that_makes_the_alias_for_a_running_policy(t
         policy.act(*Picker().observe(), wording)
     command = shlex.split(str(refusal.value).partition("run: ")[2])
     assert ravla(*(tmp_path if word == "BUFFER" else word for word in command[1:])) == 0
-    policy.buffer.forget()
+    policy.buffer.tasks.forget()
     assert policy.act(*Picker().observe(), wording.upper()).sources[0].episode == policy.buffer.episodes[0].id
     assert ravla("remove", tmp_path, "--alias", wording) == 0 and not Store(tmp_path).aliases()
 

@@ -155,7 +155,7 @@ def test_a_running_policy_notices_that_its_buffer_was_replaced(tmp_path):
     assert play(policy, Picker()).done
     (tmp_path / "buffer").rename(tmp_path / "old")
     bare(tmp_path / "buffer").add([demonstration("delta")])
-    policy.buffer.forget()
+    policy.buffer.tasks.forget()
     for use in (lambda: policy.act(*Picker().observe(), TASK), lambda: policy.teach([demonstration()])):
         with pytest.raises(RavlaError, match="has been replaced"):
             use()

@@ -137,7 +137,7 @@ def test_a_model_trained_without_context_is_vanilla(dots_buffer, tmp_path):
     policy = Policy.load(tmp_path, dots_buffer, backbone="dots:backbone")
     seen = dots.Dots().reset(seed=0)[0]
     assert policy.method == "vanilla" and policy.act(**seen).sources == []
-    with pytest.raises(ConfigError, match="methods are vanilla, and not"):
+    with pytest.raises(ConfigError, match="at hand are vanilla"):
         Policy.load(tmp_path, dots_buffer, method="ravla", backbone="dots:backbone")
 
 
