@@ -14,7 +14,7 @@ from ravla.data.frames import view
 from ravla.data.labels import Label, plain, settle
 from ravla.data.names import name_dimensions
 from ravla.data.options import ReadOptions
-from ravla.data.source import LEAVE_OUT, CutShortError, Entry, Source, reading, spans
+from ravla.data.reader import LEAVE_OUT, CutShortError, Entry, Reader, reading, spans
 from ravla.robots.episode import MAX_STEPS, Episode
 from ravla.robots.spec import MAX_CAMERAS
 
@@ -28,30 +28,30 @@ log = logging.getLogger(__name__)
 class Dataset:
     """The selected episodes of a data set. Only `load` decodes frames."""
 
-    def __init__(self, source: Source, options: ReadOptions) -> None:
-        self.path = source.path
-        self.format = source.format
-        self.robot = source.robot
-        self.columns = list(source.columns)  # what data.state and data.action can name
-        self.problems = source.problems  # what is missing or odd, but does not stop the reading
+    def __init__(self, reader: Reader, options: ReadOptions) -> None:
+        self.path = reader.path
+        self.format = reader.format
+        self.robot = reader.robot
+        self.columns = list(reader.columns)  # what data.state and data.action can name
+        self.problems = reader.problems  # what is missing or odd, but does not stop the reading
         self.needs: list[str] = []  # what the user must say before any episode loads
-        if not source.entries:
+        if not reader.entries:
             raise DataError(" ".join([f"{self.path} has no episodes to read.", *self.problems]))
 
-        self._source, self._options = source, options
-        self._cameras = choose_cameras(source, options)
-        self._entries = choose_entries(source, options, self._cameras, self.problems)
-        self._state = choose_columns(source, "state", options.state, self.needs)
-        self._action = choose_columns(source, "action", options.action, self.needs)
-        self._offset = source.action_offset if options.action_offset is None else options.action_offset
-        self.fps, self._every = choose_rate(source, options, self.needs)
+        self._reader, self._options = reader, options
+        self._cameras = choose_cameras(reader, options)
+        self._entries = choose_entries(reader, options, self._cameras, self.problems)
+        self._state = choose_columns(reader, "state", options.state, self.needs)
+        self._action = choose_columns(reader, "action", options.action, self.needs)
+        self._offset = reader.action_offset if options.action_offset is None else options.action_offset
+        self.fps, self._every = choose_rate(reader, options, self.needs)
         if not self._entries:
             raise DataError(" ".join([f"{self.path} has no episode with all the cameras.", *self.problems]))
 
         if options.episodes is None:
             self._leave_out_unfinished()
         labels = self._choose_tasks()
-        source.survey(self._entries, list(self._cameras.values()))
+        reader.survey(self._entries, list(self._cameras.values()))
 
         self.cameras = list(self._cameras)
         self.tasks = list(dict.fromkeys(label.task for label in labels if label.task))
@@ -68,40 +68,40 @@ class Dataset:
             unfinished[entry] = reason
         if 0 < len(unfinished) < len(self._entries):
             self._entries = self._entries[: -len(unfinished)]
-            shown = list(reversed(unfinished.items()))[:_LISTED]
-            self.problems += [f"Episode {entry.source} is unfinished and is left out: {why}." for entry, why in shown]
+            listed = list(reversed(unfinished.items()))[:_LISTED]
+            self.problems += [f"Episode {entry.source} is unfinished and is left out: {why}." for entry, why in listed]
             if rest := list(unfinished)[:-_LISTED]:
                 self.problems.append(f"So are the episodes {spans(entry.number for entry in rest)}.")
 
     def _cut_short(self, entry: Entry) -> str:
         if entry.length < 2:
             return f"it has {entry.length} steps"
-        if entry.length <= MAX_STEPS and self._source.is_local(entry):
+        if entry.length <= MAX_STEPS and self._reader.is_local(entry):
             with suppress(RavlaError), reading(entry.source):  # `load` reports any other fault
                 try:
                     for column in self._state + self._action:
-                        self._source.column(entry, column.key)
+                        self._reader.column(entry, column.key)
                     for key in self._cameras.values():
-                        self._source.frames(entry, key)
+                        self._reader.frames(entry, key)
                 except CutShortError as error:
                     return str(error).rstrip(". ")
         return ""
 
     def _choose_tasks(self) -> list[Label]:
-        """Keep the episodes that --per-task allows, report the tasks in doubt, and return the episodes' labels."""
+        """Keep the episodes that --per-task allows, report conflicting tasks, and return the episodes' labels."""
         count = len(self._entries)
         entries = track(self._entries, "Reading tasks", count) if count >= _MANY else self._entries
         taken: Counter[Label] = Counter()
-        doubts, kept = defaultdict(list), {}
+        conflicts, kept = defaultdict(list), {}
         for entry in entries:
             taken[label := self._label(entry, fetch=False)] += 1
-            if label.doubt:
-                doubts[label.doubt].append(entry.number)
+            if label.conflict:
+                conflicts[label.conflict].append(entry.number)
             if taken[label] <= (self._options.per_task or count):
                 kept[entry] = label
-        for doubt, numbers in list(doubts.items())[:_LISTED]:
-            self.problems.append(f"Episodes {spans(numbers)} are refused, as the task of each is in doubt: {doubt}")
-        if rest := [number for numbers in list(doubts.values())[_LISTED:] for number in numbers]:
+        for conflict, numbers in list(conflicts.items())[:_LISTED]:
+            self.problems.append(f"Episodes {spans(numbers)} are refused, as the task of each is in doubt: {conflict}")
+        if rest := [number for numbers in list(conflicts.values())[_LISTED:] for number in numbers]:
             self.problems.append(f"The tasks of the episodes {spans(rest)} are in doubt too.")
         self._entries = list(kept)
         return list(kept.values())
@@ -109,13 +109,13 @@ class Dataset:
     def _label(self, entry: Entry, fetch: bool) -> Label:
         if self._options.instruction:
             return Label(plain(self._options.instruction))
-        return settle(self._source.claims(entry, fetch), self._options.task_from)
+        return settle(self._reader.claims(entry, fetch), self._options.task_from)
 
     def _note_gaps(self, labels: list[Label]) -> None:
-        source, options = self._source, self._options
+        reader, options = self._reader, self._options
         if not self.cameras:
-            advice = source.camera_notes or ["Download or render them first."]
-            self.needs.append(f"It has no camera images in {source.searched}; a policy needs them. {' '.join(advice)}")
+            advice = reader.camera_notes or ["Download or render them first."]
+            self.needs.append(f"It has no camera images in {reader.searched}; a policy needs them. {' '.join(advice)}")
         elif len(self.cameras) > MAX_CAMERAS:
             self.needs.append(f"It has {len(self.cameras)} cameras. Choose at most {MAX_CAMERAS} with data.cameras.")
         blank = [entry.number for entry, label in zip(self._entries, labels, strict=True) if label == Label()]
@@ -123,7 +123,7 @@ class Dataset:
             self.needs.append("It has no instruction. Say what the task is with --instruction.")
         elif blank:
             self.problems.append(f"Episodes with no instruction load only with --instruction: {spans(blank)}.")
-        if self.fps and not (source.fps or options.fps or options.recorded_fps):
+        if self.fps and not (reader.fps or options.fps or options.recorded_fps):
             self.problems.append(f"It stores no rate; the format's usual {self.fps:g} is assumed. --fps sets another.")
         if options.swap_red_blue is None and any(entry.swap_red_blue for entry in self._entries):
             self.problems.append(
@@ -152,14 +152,14 @@ class Dataset:
         steps, known = self._steps(entry), len(self.problems)
         swap = entry.swap_red_blue if self._options.swap_red_blue is None else self._options.swap_red_blue
         with reading(name, LEAVE_OUT):
-            if (label := self._label(entry, fetch=True)).doubt:
-                raise DataError(f"{name} has a task that is in doubt: {label.doubt}")
+            if (label := self._label(entry, fetch=True)).conflict:
+                raise DataError(f"{name} has a task that is in doubt: {label.conflict}")
             self._check_clock(entry)
             states, state_names = self._table(entry, self._state)
             actions, action_names = self._table(entry, self._action)
             images = {}
             for camera, key in self._cameras.items():
-                frames = self._source.frames(entry, key)
+                frames = self._reader.frames(entry, key)
                 _check_count(key, len(frames), entry)
                 images[camera] = view(frames, steps, swap, f"{name}, camera {camera}")
         for problem in self.problems[known:]:
@@ -181,13 +181,13 @@ class Dataset:
     def rate_problem(self, index: int) -> str | None:
         """What to tell the user if the timestamps of the `index`-th episode contradict the rate it is read at."""
         entry = self._entries[index]
-        return self._rate_problem(entry, self._periods(entry), RATE_DRIFT)
+        return self._rate_problem(entry, self._reader.periods(entry), RATE_DRIFT)
 
     def _check_clock(self, entry: Entry) -> None:
         """Refuse steps that their timestamps put in another order or at another rate, unless the user gave the rate."""
-        if self._options.recorded_fps or (self._options.fps and not self._source.fps):
+        if self._options.recorded_fps or (self._options.fps and not self._reader.fps):
             return
-        periods, rate = self._periods(entry), (self.fps or 1) * self._every
+        periods, rate = self._reader.periods(entry), (self.fps or 1) * self._every
         if len(back := np.flatnonzero(periods < -0.5 / rate)):
             raise DataError(
                 f"Episode {entry.source} has timestamps that go back after row {back[0]}; expected its rows in order. "
@@ -195,13 +195,6 @@ class Dataset:
             )
         if problem := self._rate_problem(entry, periods, WRONG_RATE):
             raise DataError(f"{problem} If they are wrong, add data.recorded_fps={rate:g}.")
-
-    def _periods(self, entry: Entry) -> np.ndarray:
-        """The seconds between the recorded steps; empty if they are not known."""
-        with suppress(DataError), reading(entry.source):
-            if (times := self._source.timestamps(entry)) is not None:
-                return np.diff(times.ravel().astype(float))
-        return np.empty(0)
 
     def _rate_problem(self, entry: Entry, periods: np.ndarray, tolerance: float) -> str | None:
         period, declared = float(np.median(periods)) if len(periods) else 0.0, (self.fps or 0) * self._every
@@ -222,7 +215,7 @@ class Dataset:
         parts = []
         names: list[str] = []
         for column in columns:
-            values = self._source.column(entry, column.key)
+            values = self._reader.column(entry, column.key)
             _check_count(column.key, len(values), entry)
             if values.dtype.kind not in "biuf":
                 raise ValueError(f"{column.key} holds values such as {values.flat[0]!r:.50}; expected numbers")
@@ -230,7 +223,7 @@ class Dataset:
             width = values.shape[1]
             if (column.stop or 0) > width:
                 raise ConfigError(f"{column.key}:{column.start}:{column.stop} reaches past its {width} dimensions.")
-            labels = name_dimensions(column.key, width, self._source.names.get(column.key, ()), len(columns) > 1)
+            labels = name_dimensions(column.key, width, self._reader.names.get(column.key, ()), len(columns) > 1)
             parts.append(values[:, column.start : column.stop])
             names += labels[column.start : column.stop]
         return np.hstack(parts), tuple(names)

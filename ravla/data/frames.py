@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ravla.core.errors import DataError
-from ravla.data.source import LEAVE_OUT, check_chunks, reading
+from ravla.data.reader import LEAVE_OUT, check_chunks, reading
 from ravla.robots.episode import MAX_IMAGE_SIDE, Frames, check_frame
 
 _BLOCK_BYTES = 64 << 20

@@ -18,47 +18,31 @@ from ravla.data.frames import LazyFrames, array_frames, decode_image, holds_imag
 from ravla.data.hdf5_arrays import check_filters, check_within, check_written, holds_files, is_cut, open_file
 from ravla.data.labels import Claims
 from ravla.data.names import from_attributes
-from ravla.data.options import is_rate
-from ravla.data.source import (
+from ravla.data.options import ReadOptions, is_rate
+from ravla.data.reader import (
     MAX_CHUNK_BYTES,
     CutShortError,
     Entry,
-    Source,
+    Reader,
     by_number,
     check_chunks,
     check_width,
+    children,
     leaving_out,
     short_names,
 )
 from ravla.robots.episode import Frames
 
-SUFFIXES = (".hdf5", ".h5", ".hdf")
+_SUFFIXES = (".hdf5", ".h5", ".hdf")
 LIBERO_FPS = 20.0
 _NOT_OBSERVED = re.compile(r"(states|initial_state|next_\w+|rewards|dones|compress_len)(/|$)")
 _OBSERVED = ("obs/", "observations/")
 _CLOCK = re.compile(r"(obs/|observations/)?(timestamps?|time)")
 
 
-def open_hdf5(path: Path, files: list[Path], split: str | None) -> Source:
-    """`files`, which must share a layout, as one data set. A file that cannot be read is reported and left out."""
-    source: _Hdf5 | None = None
-    unread: list[str] = []
-    for name in track(sorted(files, key=by_number), "Reading metadata", len(files)):
-        with leaving_out(name, unread), open_file(name) as file:
-            if is_cut(file):
-                _require_demos(file)
-                unread.append(f"{name} is cut short or was never closed; only its whole episodes are read.")
-            layout = _layout(file)
-            source = source or layout(path)
-            if type(source) is not layout:
-                kinds = f"{type(source).__name__} and {layout.__name__}"
-                raise ConfigError(f"{path} mixes {kinds} files. Give them separately.")
-            source.add_file(name, file, split)
-    if source is None:
-        raise DataError("\n".join(unread[:5]))
-    source.problems += unread
-    source.finish()
-    return source
+def _files(path: Path) -> list[Path]:
+    candidates = children(path) if path.is_dir() else [path]
+    return [file for file in candidates if file.suffix.lower() in _SUFFIXES and not file.is_dir()]
 
 
 def _require_demos(file: Any) -> None:
@@ -69,7 +53,7 @@ def _require_demos(file: Any) -> None:
     raise ValueError("it is cut short or was never closed")
 
 
-def _layout(file: Any) -> type["_Hdf5"]:
+def _layout(file: Any) -> type["Hdf5"]:
     if "action" in file and "observations" in file:
         return ALOHA
     if not isinstance(data := file.get("data"), h5py.Group):
@@ -81,17 +65,47 @@ def _layout(file: Any) -> type["_Hdf5"]:
     return LIBERO if "problem_info" in data.attrs or f"{first}/obs/agentview_rgb" in data else Robomimic
 
 
-class _Hdf5(Source):
+class Hdf5(Reader):
     """Episodes that are each a group of arrays, one row for each step."""
 
-    def __init__(self, path: Path) -> None:
-        searched = "any group of an episode, apart from next_obs and the simulator's states"
-        super().__init__(path, f"{type(self).__name__} HDF5", searched=searched)
+    description = "a LIBERO, robomimic or ALOHA HDF5 file, or a folder of them"
+    has_splits = True
+    searched = "any group of an episode, apart from next_obs and the simulator's states"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        self.format = f"{type(self).__name__} HDF5"
         self._groups: dict[tuple[Path, int], str] = {}
         self._images: dict[tuple[Path, int], list[str]] = {}
 
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return bool(_files(path))
+
+    @classmethod
+    def open(cls, path: Path, options: ReadOptions) -> Reader:
+        """The files, which must share a layout, as one data set. One that cannot be read is reported and left out."""
+        reader: Hdf5 | None = None
+        unread: list[str] = []
+        for name in track(files := _files(path), "Reading metadata", len(files)):
+            with leaving_out(name, unread), open_file(name) as file:
+                if is_cut(file):
+                    _require_demos(file)
+                    unread.append(f"{name} is cut short or was never closed; only its whole episodes are read.")
+                layout = _layout(file)
+                reader = reader or layout(path, options)
+                if type(reader) is not layout:
+                    kinds = f"{type(reader).__name__} and {layout.__name__}"
+                    raise ConfigError(f"{path} mixes {kinds} files. Give them separately.")
+                reader.add_file(name, file)
+        if reader is None:
+            raise DataError("\n".join(unread[:5]))
+        reader.problems += unread
+        reader.finish()
+        return reader
+
     @abstractmethod
-    def add_file(self, path: Path, file: Any, split: str | None) -> None: ...
+    def add_file(self, path: Path, file: Any) -> None: ...
 
     @abstractmethod
     def set_conventions(self, camera_keys: list[str]) -> None: ...
@@ -173,9 +187,9 @@ class _Hdf5(Source):
         return array
 
 
-class ALOHA(_Hdf5):
-    def add_file(self, path: Path, file: Any, split: str | None) -> None:
-        if split is not None:
+class ALOHA(Hdf5):
+    def add_file(self, path: Path, file: Any) -> None:
+        if (split := self.options.split) is not None:
             raise ConfigError(f"data.split is {split!r}, but ALOHA files have no splits. Use --episodes.")
         digits = re.findall("[0-9]+", path.stem)
         number = int(digits[-1]) if digits else len(self.entries)
@@ -192,12 +206,12 @@ class ALOHA(_Hdf5):
         self.usual_fps = 50.0
 
 
-class Robomimic(_Hdf5):
-    def add_file(self, path: Path, file: Any, split: str | None) -> None:
+class Robomimic(Hdf5):
+    def add_file(self, path: Path, file: Any) -> None:
         data = file["data"]
         self.set_rate(path, _control_rate(_json_attribute(data, "env_args")))
         names = set(data)
-        if split is not None:
+        if (split := self.options.split) is not None:
             if split not in (masks := list(file.get("mask", ()))):
                 advice = suggest(split, masks) if masks else "It has none; use --episodes."
                 raise ConfigError(f"data.split is {split!r}, but {path} has no such mask. {advice}")
@@ -225,11 +239,11 @@ class Robomimic(_Hdf5):
 class LIBERO(Robomimic):
     """Read as the common evaluators present the simulator: their camera orientation, state and wording."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
         self._upright: set[Path] = set()
 
-    def add_file(self, path: Path, file: Any, split: str | None) -> None:
+    def add_file(self, path: Path, file: Any) -> None:
         attributes = file["data"].attrs
         # LIBERO's own builder stores each observation after its action. Replayed copies, which lack its
         # attributes, store it before.
@@ -239,7 +253,7 @@ class LIBERO(Robomimic):
         self.action_offset = offset
         if attributes.get("macros_image_convention") in ("opencv", b"opencv"):
             self._upright.add(path)
-        super().add_file(path, file, split)
+        super().add_file(path, file)
 
     def task(self, demo: Any) -> str:
         with suppress(ValueError):  # the file's name will do

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from ravla.core.errors import ConfigError
-from ravla.data.source import CutShortError, is_other_stream, require_content
+from ravla.data.reader import CutShortError, is_other_stream, require_content
 
 
 class _Padded(io.FileIO):

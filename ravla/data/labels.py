@@ -13,8 +13,8 @@ _SAYS = {"rows": "its rows say", "filename": "its file's name says", "metadata":
 
 @dataclass(frozen=True)
 class Label:
-    task: str = ""  # empty if there is none, or if it is in doubt
-    doubt: str = ""  # what disagrees, and how to settle it
+    task: str = ""  # empty if there is none, or if the places disagree
+    conflict: str = ""  # what disagrees, and how to settle it
 
 
 def settle(claims: Claims, trusted: str | None) -> Label:
@@ -34,7 +34,7 @@ def settle(claims: Claims, trusted: str | None) -> Label:
     choices = " or ".join(f"data.task_from={origin}" for origin in said)
     first = ", which takes the first task there" * any(len(tasks) > 1 for tasks in said.values())
     return Label(
-        doubt=f"{found}; expected one task. Say what is right with {choices}{first}; "
+        conflict=f"{found}; expected one task. Say what is right with {choices}{first}; "
         "or give the task with --episodes and --instruction."
     )
 

@@ -16,30 +16,37 @@ from ravla.data.frames import Cursor, LazyFrames, decode_image
 from ravla.data.hub import Snapshot
 from ravla.data.labels import Claims, wording
 from ravla.data.lerobot_meta import Metadata, Record, visible
-from ravla.data.lerobot_rows import Take, choose_take, takes_in, whole_file
+from ravla.data.lerobot_rows import EpisodeRows, choose_take, takes_in, whole_file
 from ravla.data.names import flatten, from_modality, only_count
-from ravla.data.options import has_words
-from ravla.data.source import CutShortError, Entry, Source, leaving_out, listing, read_json, reading, short_names, spans
-from ravla.data.video import Stretch, declared_frames
+from ravla.data.options import ReadOptions, has_words
+from ravla.data.reader import CutShortError, Entry, Reader, leaving_out, listing, read_json, reading, short_names, spans
+from ravla.data.video import Clip, declared_frames
 from ravla.robots.episode import Frames
 from ravla.robots.spec import MAX_DIMENSIONS
 
 _DATA_FILES = "data/*/*.parquet"
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+_DEPTH_FLAGS = ("is_depth_map", "video.is_depth_map")
 _SURVEYED = 100  # episodes with videos of their own, whose headers are read on opening
 _SAME_RATE = 0.05
 
 
-class LeRobot(Source):
+class LeRobot(Reader):
     """Rows are in Parquet files and frames in videos or in the rows; v3.0 puts several episodes in a file."""
 
-    def __init__(self, path: Path, hub: Snapshot | None = None, drop_extra_frames: bool = False) -> None:
-        self._hub, self._drop_extra_frames = hub, drop_extra_frames
+    description = "a LeRobot folder (with meta/info.json) or hub id"
+    marker = "meta/info.json"
+    has_splits = False  # those that it stores are often wrong
+    searched = "the features of meta/info.json whose dtype is video or image"
+
+    def __init__(self, path: Path, options: ReadOptions, hub: Snapshot | None = None) -> None:
+        super().__init__(path, options)
+        self._hub = hub
         self._exists = cache(lambda file: (hub is not None and file in hub.files) or file.is_file())
         self._takes_in, self._whole_file = lru_cache(8)(takes_in), lru_cache(1)(whole_file)
         with reading(f"The metadata in {path / 'meta'}"):
             self._meta = meta = Metadata(path)
-            super().__init__(path, f"LeRobot {meta.version}", fps=meta.fps, problems=meta.problems)
+            self.format, self.fps, self.problems = f"LeRobot {meta.version}", meta.fps, meta.problems
             if has_words(robot := meta.info.get("robot_type")):
                 self.robot = str(robot).strip()
             self._read_features(meta.info["features"])
@@ -59,15 +66,12 @@ class LeRobot(Source):
                 if re.match("u?int|float|double|bool", kind) and key not in _BOOKKEEPING:
                     self.columns.append(key)
                     self.names[key] = flatten(feature.get("names"))
-            elif any(
-                str(details.get(flag)).lower() in ("true", "1") for flag in ("is_depth_map", "video.is_depth_map")
-            ):
+            elif any(str(details.get(flag)).lower() in ("true", "1") for flag in _DEPTH_FLAGS):
                 self.note_camera(f"{key} is a depth stream and is left out.")
             else:
                 cameras.append(key)
                 self._videos += [key] * (kind == "video")
         self.cameras = short_names(cameras, r"observation\.(images?\.)?")
-        self.searched = "the features of meta/info.json whose dtype is video or image"
         self.state = self.first_present(["observation.state"], ["state"])
         self.action = self.first_present(["action"], ["actions"])
 
@@ -173,36 +177,33 @@ class LeRobot(Source):
     def _video(self, entry: Entry, key: str) -> Frames:
         """One frame more than the steps is the view after the last action. More may be a discarded take's."""
         path, window = self._local(self._meta.file(entry.number, key)), self._meta.window(entry.number, key)
-        stretch = Stretch(path, window.start, window.end)
-        if window.shared_steps and (total := Stretch(path).count) > window.shared_steps + 1:
-            found, doubt = f"{path} has {total} frames for {window.shared_steps} steps", "no episode's start is stored"
-        elif stretch.count > entry.length + 1:
-            found, doubt = (
-                f"{path} has {stretch.count} frames for its {entry.length} steps",
-                self._doubt(entry, stretch),
-            )
+        clip = Clip(path, window.start, window.end)
+        if window.shared_steps and (total := Clip(path).count) > window.shared_steps + 1:
+            found, cause = f"{path} has {total} frames for {window.shared_steps} steps", "no episode's start is stored"
+        elif clip.count > entry.length + 1:
+            found, cause = f"{path} has {clip.count} frames for its {entry.length} steps", self._misaligned(entry, clip)
         else:
-            return stretch.frames(entry.length)
-        if doubt and not self._drop_extra_frames:
+            return clip.frames(entry.length)
+        if cause and self.options.extra_frames != "drop":
             raise DataError(
-                f"Episode {entry.source} cannot be aligned: {found}, and {doubt}. If the extra frames are all at the "
+                f"Episode {entry.source} cannot be aligned: {found}, and {cause}. If the extra frames are all at the "
                 "end, add data.extra_frames=drop; otherwise leave it out with --episodes."
             )
         self.note(f"Episode {entry.number}: {found}. The extra frames at the end are left out.")
-        return stretch.frames(entry.length)
+        return clip.frames(entry.length)
 
-    def _doubt(self, entry: Entry, stretch: Stretch) -> str:
-        """Why the first frames of a stretch that is too long may not be the episode's; empty if nothing says so."""
+    def _misaligned(self, entry: Entry, clip: Clip) -> str:
+        """Why the first frames of a clip that is too long may not be the episode's; empty if nothing says so."""
         times, steps = self.timestamps(entry), self._take(entry).frame_index
         if times is None or self.fps is None:
             return "no timestamps say which belong to its rows"
-        if abs(stretch.period * self.fps - 1) > _SAME_RATE:
-            return f"it runs at {1 / stretch.period:.3g} frames a second, not at {self.fps:g}"
+        if abs(clip.period * self.fps - 1) > _SAME_RATE:
+            return f"it runs at {1 / clip.period:.3g} frames a second, not at {self.fps:g}"
         if (steps is not None and steps[0]) or np.abs(times.ravel() * self.fps - np.arange(entry.length)).max() > 0.5:
             return "its rows' times are not those of the first frames"
         if sum(take.rows.count for take in self._takes(entry)) > entry.length:
             return "it has the rows of another take too"
-        if abs(stretch.count - max(round(stretch.count / entry.length), 2) * entry.length) <= 1:
+        if abs(clip.count - max(round(clip.count / entry.length), 2) * entry.length) <= 1:
             return "that is what a faster camera gives"
         return ""
 
@@ -211,7 +212,7 @@ class LeRobot(Source):
             cell = cell.get("bytes") or cell.get("path")
         return self._local(self._meta.inside(cell)).read_bytes() if isinstance(cell, str) else cell or b""
 
-    def _take(self, entry: Entry) -> Take:
+    def _take(self, entry: Entry) -> EpisodeRows:
         """The episode's rows, checked against the metadata."""
         take = choose_take(takes := self._takes(entry), entry.length)
         if others := sum(other.rows.count for other in takes) - entry.length:
@@ -220,7 +221,7 @@ class LeRobot(Source):
             )
         return take
 
-    def _takes(self, entry: Entry) -> list[Take]:
+    def _takes(self, entry: Entry) -> list[EpisodeRows]:
         number, path = entry.number, self._local(self._meta.file(entry.number))
         if not self._meta.shared_files:
             return [self._whole_file(path)]

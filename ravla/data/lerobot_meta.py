@@ -13,7 +13,7 @@ import numpy as np
 from ravla.core.errors import DataError
 from ravla.data.options import is_rate
 from ravla.data.parquet import open_parquet
-from ravla.data.source import by_number, leaving_out, listing, read_json, read_text, reading, spans
+from ravla.data.reader import by_number, leaving_out, listing, read_json, read_text, reading, spans
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 Record = dict[str, Any]

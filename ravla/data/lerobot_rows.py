@@ -6,45 +6,46 @@ from pathlib import Path
 
 import numpy as np
 
-from ravla.data.parquet import Rows
-from ravla.data.source import CutShortError
+from ravla.data.parquet import RowRange
+from ravla.data.reader import CutShortError
 
 
 @dataclass(frozen=True)
-class Take:
+class EpisodeRows:
     """An unbroken run of one episode's rows, with the bookkeeping columns that the file has."""
 
-    rows: Rows
+    rows: RowRange
     frame_index: np.ndarray | None
     task_index: np.ndarray | None
 
-    def part(self, start: int, stop: int) -> "Take":
+    def part(self, start: int, stop: int) -> "EpisodeRows":
         columns = (None if column is None else column[start:stop] for column in (self.frame_index, self.task_index))
-        return Take(replace(self.rows, first=self.rows.first + start, count=stop - start), *columns)
+        return EpisodeRows(replace(self.rows, first=self.rows.first + start, count=stop - start), *columns)
 
-    def restarts(self) -> list["Take"]:
+    def restarts(self) -> list["EpisodeRows"]:
         """The run, split wherever its frames are counted from 0 again."""
         starts = [] if self.frame_index is None else (np.flatnonzero(self.frame_index[1:] == 0) + 1).tolist()
         return [self.part(start, stop) for start, stop in pairwise([0, *starts, self.rows.count])]
 
 
-def whole_file(path: Path) -> Take:
-    rows = Rows.whole(path)
-    return Take(rows, *(rows.numbers(k)[:, 0] if k in rows.columns else None for k in ("frame_index", "task_index")))
+def whole_file(path: Path) -> EpisodeRows:
+    rows = RowRange.whole(path)
+    columns = (rows.numbers(key)[:, 0] if key in rows.columns else None for key in ("frame_index", "task_index"))
+    return EpisodeRows(rows, *columns)
 
 
-def takes_in(path: Path) -> dict[int, list[Take]]:
+def takes_in(path: Path) -> dict[int, list[EpisodeRows]]:
     """The runs that a file of several episodes has for each."""
     whole = whole_file(path)
     numbers = whole.rows.numbers("episode_index")[:, 0]
     starts = (np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()
-    takes: dict[int, list[Take]] = {}
+    takes: dict[int, list[EpisodeRows]] = {}
     for start, stop in pairwise([0, *starts, len(numbers)] if len(numbers) else []):
         takes.setdefault(int(numbers[start]), []).append(whole.part(start, stop))
     return takes
 
 
-def choose_take(takes: list[Take], length: int) -> Take:
+def choose_take(takes: list[EpisodeRows], length: int) -> EpisodeRows:
     """The one take of `length` rows."""
     path, count = takes[0].rows.path, sum(take.rows.count for take in takes)
     fitting = [take for take in takes if take.rows.count == length] or [

@@ -198,9 +198,8 @@ def _write_table(table: Any, path: Path) -> None:
 
 def _measure(values: np.ndarray, count: int) -> Stats:
     values = values.astype(np.float64)
-    return {name: getattr(values, name)(axis=0) for name in ("min", "max", "mean", "std")} | {
-        "count": np.array([count])
-    }
+    moments = {name: getattr(values, name)(axis=0) for name in ("min", "max", "mean", "std")}
+    return moments | {"count": np.array([count])}
 
 
 def _quantiles(values: np.ndarray) -> Stats:

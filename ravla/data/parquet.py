@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ravla.data.source import CutShortError, check_width, require_content
+from ravla.data.reader import CutShortError, check_width, require_content
 
 MAX_FILE_ROWS = 50_000_000
 
@@ -25,7 +25,7 @@ def open_parquet(path: Path) -> Any:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowRange:
     """`count` rows of a file, from row `first` on."""
 
     path: Path
@@ -34,7 +34,7 @@ class Rows:
     columns: tuple[str, ...]
 
     @classmethod
-    def whole(cls, path: Path) -> "Rows":
+    def whole(cls, path: Path) -> "RowRange":
         with open_parquet(path) as file:
             return cls(path, 0, file.metadata.num_rows, tuple(file.schema_arrow.names))
 

@@ -1,7 +1,5 @@
 """Diffusion Policy's replay buffers: a zarr group, as a folder or a zip, with all episodes end to end."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,8 @@ from ravla.core.errors import ConfigError, DataError
 from ravla.core.files import suggest
 from ravla.data.frames import array_frames, holds_images
 from ravla.data.names import from_attributes
-from ravla.data.source import Entry, Source, by_number, check_width, reading
+from ravla.data.options import ReadOptions
+from ravla.data.reader import Entry, Reader, by_number, check_width, reading
 from ravla.data.video import timed_frames
 from ravla.data.zarr_arrays import ENDS, arrays_below, continues_fill, gaps, open_group, read
 from ravla.robots.episode import MAX_STEPS, Frames
@@ -20,12 +19,18 @@ _PERIODS = (1e-4, 1.0)  # outside these, timestamps count something other than s
 _TIMED = 9  # episodes that the rate is taken from
 
 
-class ReplayBuffer(Source):
+class ReplayBuffer(Reader):
     """A real robot's recording keeps its frames in videos/<episode>/<camera>.mp4 beside the group."""
 
-    def __init__(self, path: Path, empty_chunks: Sequence[str] = ()) -> None:
-        super().__init__(path, "Diffusion Policy zarr", searched="the arrays below data/, or in videos/ beside it")
-        self._empty_chunks = empty_chunks
+    description = "a Diffusion Policy zarr folder or zip"
+    marker = ENDS
+    suffix = ".zarr.zip"
+    format = "Diffusion Policy zarr"
+    searched = "the arrays below data/, or in videos/ beside it"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        self._empty_chunks = options.empty_chunks or ()
         self._videos = path.parent / ("videos" if (path.parent / "videos").is_dir() else "video")
         with reading(path):
             self._group, self._stored = open_group(path)
@@ -39,7 +44,7 @@ class ReplayBuffer(Source):
                     self.columns.append(key)
                     self.names[key] = from_attributes(array.attrs)
             self._list_entries()
-        for key in empty_chunks:
+        for key in self._empty_chunks:
             if key not in self._arrays:
                 advice = suggest(key, list(self._arrays))
                 raise ConfigError(f"data.empty_chunks names {key!r}, which is not an array of {path}. {advice}")
@@ -49,15 +54,15 @@ class ReplayBuffer(Source):
         if self.first_present(["state", "keypoint", "n_contacts"]):
             self.state = ["state:0:2"]  # Push-T: the rest is the block's pose, which a policy must see for itself
 
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return super().recognises(path) or (path.is_file() and path.suffix.lower() == ".zip")
+
     def _find_rate(self) -> None:
-        periods = []
-        for entry in [entry for entry in self.entries if 1 < entry.length <= MAX_STEPS][:_TIMED]:
-            with suppress(DataError), reading(entry.source):
-                if (times := self.timestamps(entry)) is not None:
-                    periods.append(np.diff(times.ravel().astype(float)))
-        if not periods:
+        timed = [entry for entry in self.entries if 1 < entry.length <= MAX_STEPS][:_TIMED]
+        if not (periods := [period for entry in timed for period in self.periods(entry)]):
             return
-        if _PERIODS[0] < (period := float(np.median(np.concatenate(periods)))) < _PERIODS[1]:
+        if _PERIODS[0] < (period := float(np.median(periods))) < _PERIODS[1]:
             self.fps = round(1 / period, 2)
         else:
             self.problems.append(f"Its timestamps are {period:.3g} apart, which is not taken for seconds.")

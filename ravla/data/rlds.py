@@ -17,7 +17,8 @@ from ravla.data import tfrecord
 from ravla.data.frames import LazyFrames, decode_image
 from ravla.data.hdf5 import LIBERO_FPS
 from ravla.data.labels import Claims
-from ravla.data.source import Entry, Source, leaving_out, read_json, reading, short_names, spans
+from ravla.data.options import ReadOptions
+from ravla.data.reader import Entry, Reader, leaving_out, read_json, reading, short_names, spans
 from ravla.data.tfrecord import Span
 from ravla.robots.episode import Frames
 from ravla.robots.spec import MAX_DIMENSIONS
@@ -33,11 +34,18 @@ _INSTRUCTIONS = {
 _BOOKKEEPING = ("is_first", "is_last", "is_terminal", "reward", "discount")
 
 
-class Rlds(Source):
+class Rlds(Reader):
     """One split. Episodes are numbered through its shards, whether or not all of those are present."""
 
-    def __init__(self, path: Path, split: str | None) -> None:
-        super().__init__(path, "RLDS", searched="the image features of its steps", optional_cameras=True)
+    description = "an RLDS folder (with dataset_info.json and features.json)"
+    marker = "features.json"
+    has_splits = True
+    format = "RLDS"
+    searched = "the image features of its steps"
+    optional_cameras = True
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
         self._claims: dict[int, Claims] = {}
         self._records: dict[int, Span] = {}
         self._verified: Entry | None = None
@@ -46,10 +54,10 @@ class Rlds(Source):
         with reading(path / "dataset_info.json"):
             info = read_json(path / "dataset_info.json")
             splits = {part["name"]: [int(count) for count in part["shardLengths"]] for part in info["splits"]}
-            chosen = split or ("train" if "train" in splits else next(iter(splits)))
+            chosen = options.split or ("train" if "train" in splits else next(iter(splits)))
         if chosen not in splits:
             raise ConfigError(f"data.split is {chosen!r}, but {path} has no such split. {suggest(chosen, [*splits])}")
-        if split is None and len(splits) > 1:
+        if options.split is None and len(splits) > 1:
             self.problems.append(f"Only the split {chosen} is read, of {', '.join(splits)}; data.split picks another.")
         self._list_entries(chosen, splits[chosen])
         if str(info.get("name")).startswith("libero_"):  # OpenVLA's copies, already turned as evaluators expect
@@ -58,6 +66,10 @@ class Rlds(Source):
             self.robot, self.usual_fps = "libero", LIBERO_FPS
         if padded := [entry.number for entry in self.entries if entry.padding]:
             self.problems.append(f"The last step, whose action is a placeholder, is left out of {spans(padded)}.")
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return super().recognises(path) and (path / "dataset_info.json").is_file()
 
     def _read_features(self, steps: dict[str, Any]) -> None:
         # Newer versions of TensorFlow Datasets call the sequence a dataset.

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import google_crc32c
 from google.protobuf import descriptor_pb2, message_factory
 
-from ravla.data.source import MAX_METADATA_BYTES, require_content
+from ravla.data.reader import MAX_METADATA_BYTES, require_content
 
 _HEADER = struct.Struct("<QI")  # the payload's length, and that length's checksum
 _FOOTER = struct.Struct("<I")  # the payload's checksum

@@ -1,13 +1,12 @@
 """Video files: frames read by position, and H.264 written."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import av
 import numpy as np
@@ -17,7 +16,7 @@ from ravla.core.errors import ConfigError, DataError, StoreError
 from ravla.core.files import PARTIAL
 from ravla.data.frames import Cursor, LazyFrames, check_size
 from ravla.data.options import is_rate
-from ravla.data.source import CutShortError, require_content
+from ravla.data.reader import CutShortError, require_content
 from ravla.robots.episode import Frames, check_frame
 
 _SEEK_COST = 12  # in decoded frames
@@ -77,8 +76,8 @@ def _scan(path: Path, version: tuple[int, int]) -> _Index:
                 stamps.append(packet.pts)
     if not stamps or not keys:
         raise CutShortError(f"{path} holds no frames")
-    shown, (key_stamps, seeks) = np.sort(stamps), np.array(sorted(keys)).T
-    return _Index(shown, (shown - shown[0]) * tick, np.asarray(np.searchsorted(shown, key_stamps)), seeks)
+    ordered, (key_stamps, seeks) = np.sort(stamps), np.array(sorted(keys)).T
+    return _Index(ordered, (ordered - ordered[0]) * tick, np.asarray(np.searchsorted(ordered, key_stamps)), seeks)
 
 
 def declared_frames(path: Path) -> int:
@@ -87,7 +86,7 @@ def declared_frames(path: Path) -> int:
         return int(stream.frames)
 
 
-class Stretch:
+class Clip:
     """The frames that `path` shows from `start` until `end` seconds, counted without decoding any."""
 
     def __init__(self, path: Path, start: float = 0.0, end: float = np.inf) -> None:
@@ -137,7 +136,7 @@ def _decoded(path: Path, index: _Index, first: int, count: int) -> Frames:
     return LazyFrames(count, lambda step: converter.reformat(cursor.take(step), format="rgb24").to_ndarray())
 
 
-class VideoWriter:
+class VideoWriter(AbstractContextManager["VideoWriter"]):
     """Writes uint8 (H, W, 3) frames to an mp4 file, which appears when the `with` block ends without an error.
 
     Browsers play the default; a frame with an odd side gains a row or a column. With `faithful`, the video is nearly
@@ -156,9 +155,6 @@ class VideoWriter:
         self._container: Any = None
         self._stream: Any = None
         self._count = 0
-
-    def __enter__(self) -> Self:
-        return self
 
     def add(self, rgb: np.ndarray) -> None:
         what = f"Frame {self._count} of {self.path.name}"
@@ -185,10 +181,10 @@ class VideoWriter:
         self._stream = self._container.add_stream("libx264", self._rate, options={"preset": "veryfast", **quality})
         codec = self._stream.codec_context
         codec.width, codec.height, codec.pix_fmt = width, height, self.pixel_format
-        self._stream.codec_context.colorspace = _BT601
-        self._stream.codec_context.thread_count = 1  # the bytes would otherwise depend on the number of cores
+        codec.colorspace = _BT601
+        codec.thread_count = 1  # the bytes would otherwise depend on the number of cores
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._container is None:
             return
         try:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ravla.core.errors import ConfigError
-from ravla.data.source import CutShortError, check_chunks, require_content
+from ravla.data.reader import CutShortError, check_chunks, require_content
 
 ENDS = "meta/episode_ends"
 Stored = Callable[[str], bool]  # whether the store has a file

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ravla.data.source import spans
+from ravla.data.reader import spans
 
 IDLE_S = 1.0  # a pause this long is reported
 IDLE_SHARE = 0.04  # idle: nothing moves by more than this share of the most that it ever does in that time

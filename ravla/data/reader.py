@@ -6,15 +6,17 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ravla.core.errors import DataError, RavlaError
+from ravla.core.errors import ConfigError, DataError, RavlaError
 from ravla.data.labels import Claims
+from ravla.data.options import ReadOptions
 from ravla.robots.episode import Frames
 from ravla.robots.spec import MAX_DIMENSIONS
 
@@ -49,30 +51,55 @@ class Entry:
         return f"{self.path}#{self.number}"
 
 
-@dataclass(eq=False)
-class Source(ABC):
-    """A data set as it is stored. Opening one reads its metadata and fills these fields.
+class Reader(ABC):
+    """A data set as it is stored. For a new format, subclass this and add the class to `FORMATS` in formats.py.
 
-    Readers raise whatever their library raises, or ValueError; `reading` turns that into a DataError.
+    1. Set `description`, and `marker` for a folder or `suffix` for one file. Override `recognises` for any other test.
+    2. In `__init__(path, options)`, call this class's and then read the metadata alone. Set `format` and `fps`, fill
+       `entries`, `cameras` and `columns`, and name the usual columns in `state` and `action`.
+    3. Implement `column` and `frames`. `frames.LazyFrames` decodes a frame when it is asked for.
+
+    `Dataset` applies the user's options and checks what is read. On damage, raise ValueError or let the library's error
+    through: it becomes a DataError that names the episode. What is odd but can be read past goes to `note`.
     """
 
-    path: Path
-    format: str
-    entries: list[Entry] = field(default_factory=list)
-    cameras: dict[str, str] = field(default_factory=dict)  # short name -> key
-    columns: list[str] = field(default_factory=list)  # keys of the numeric columns
-    names: dict[str, Sequence[str]] = field(default_factory=dict)  # column -> names of its dimensions
-    problems: list[str] = field(default_factory=list)
-    searched: str = ""  # where cameras were looked for
-    camera_notes: list[str] = field(default_factory=list)  # the problems that may explain why none was found
+    description: ClassVar[str]  # for the list of formats in messages, as in "an RLDS folder"
+    marker: ClassVar[str] = ""  # a path that each such folder holds
+    suffix: ClassVar[str] = ""  # how the name ends, in lower case, if one file is a whole data set
+    has_splits: ClassVar[bool] = False  # whether it reads `options.split`, which is otherwise refused
+
+    format: str  # its name in reports
+    searched = "its files"  # where cameras were looked for
     fps: float | None = None  # as stored
     robot: str | None = None
     # The format's conventions, each of which an option overrides.
     usual_fps: float | None = None
-    optional_cameras: bool = False  # whether it is usual for an episode to lack some
+    optional_cameras = False  # whether it is usual for an episode to lack some
     state: Sequence[str] = ()  # empty if there is no one obvious choice
     action: Sequence[str] = ()
-    action_offset: int = 0
+    action_offset = 0
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        if (split := options.split) is not None and not self.has_splits:
+            raise ConfigError(f"data.split is {split!r}, but the format of {path} has no splits. Use --episodes.")
+        self.path, self.options = path, options
+        self.entries: list[Entry] = []
+        self.cameras: dict[str, str] = {}  # short name -> key
+        self.columns: list[str] = []  # keys of the numeric columns
+        self.names: dict[str, Sequence[str]] = {}  # column -> names of its dimensions
+        self.problems: list[str] = []
+        self.camera_notes: list[str] = []  # the problems that may explain why none was found
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        """Whether `path` is a data set of this format, by the names of its files."""
+        marked = cls.marker and (path / cls.marker).exists()
+        return bool(marked or (cls.suffix and path.is_file() and path.name.lower().endswith(cls.suffix)))
+
+    @classmethod
+    def open(cls, path: Path, options: ReadOptions) -> "Reader":
+        """Override this if the files decide which subclass reads them."""
+        return cls(path, options)
 
     @abstractmethod
     def column(self, entry: Entry, key: str) -> np.ndarray:
@@ -96,6 +123,13 @@ class Source(ABC):
     def timestamps(self, entry: Entry) -> np.ndarray | None:
         """The time of each step in seconds, if the recorder kept it."""
         return None
+
+    def periods(self, entry: Entry) -> np.ndarray:
+        """The seconds between the recorded steps; empty if they are not known."""
+        with suppress(DataError), reading(entry.source):
+            if (times := self.timestamps(entry)) is not None:
+                return np.diff(times.ravel().astype(float))
+        return np.empty(0)
 
     def note(self, problem: str) -> None:
         if problem not in self.problems:
@@ -196,6 +230,10 @@ def by_number(name: object) -> list[int | str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(name)))]
 
 
+def children(folder: Path) -> list[Path]:
+    return sorted((child for child in folder.iterdir() if not child.name.startswith(".")), key=by_number)
+
+
 def listing(paths: Sequence[Path], folder: Path, most: int = 3) -> str:
     """Paths below `folder` for a message."""
     return ", ".join([path.relative_to(folder).as_posix() for path in paths[:most]] + ["..."] * (len(paths) > most))
@@ -203,11 +241,6 @@ def listing(paths: Sequence[Path], folder: Path, most: int = 3) -> str:
 
 def spans(numbers: Iterable[int], most: int = 8) -> str:
     """Numbers for a message, such as "0, 3-99"."""
-    runs: list[list[int]] = []
-    for number in sorted(set(numbers)):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    shown = [str(first) if first == last else f"{first}-{last}" for first, last in runs[:most]]
-    return ", ".join(shown + ["..."] * (len(runs) > most))
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])]
+    texts = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:most]]
+    return ", ".join(texts + ["..."] * (len(runs) > most))
