@@ -9,6 +9,7 @@ import numpy as np
 from ravla.motion.franka import BODIES, OPEN, TOUCHING, mujoco, new_spec, pose
 from ravla.motion.paths import dense
 from ravla.motion.scenes import Scene
+from ravla.sim.rendering import cast_rays
 
 FIELD_OF_VIEW = 70  # degrees, from top to bottom of a 4:3 picture
 RESOLUTION = 160  # rows
@@ -72,10 +73,7 @@ class World:
         self.place(joints)
         eye = self.scene.camera[0]
         rays = _directions(rows) @ look_from(*self.scene.camera)[:3, :3].T
-        geoms, depths = np.empty(len(rays), np.int32), np.empty(len(rays))
-        # MuJoCo 3.5 added an output for normals. Before Python 3.14, Meta-World holds it at 3.3.
-        outputs = [geoms, depths, None] if mujoco.mj_version() >= 350 else [geoms, depths]
-        mujoco.mj_multiRay(self.model, self.data, eye, rays.ravel(), None, 1, -1, *outputs, len(rays), 10.0)
+        geoms, depths = cast_rays(self.model, self.data, eye, rays, 10.0)
         return (eye + rays * rng.normal(depths, NOISE)[:, None])[geoms >= 0]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ravla.sim.blocks_rules import BLOCKS, COLOURS, Arrangement
 from ravla.sim.metaworld import IMAGE_SIZE, _import_mujoco
-from ravla.sim.rendering import Cameras
+from ravla.sim.rendering import Cameras, cast_rays
 
 SIZE = np.array([0.06, 0.06, 0.04])  # of a block, in metres
 AREA = np.array([[-0.15, 0.6], [0.15, 0.8]])  # where the middles of towers lie at the start
@@ -53,7 +53,7 @@ def _build(mujoco: Any) -> Any:
         geom = body.add_geom(name=name, type=kind, size=size, group=GROUP, material="matte", condim=4)
         geom.friction, geom.solref, geom.solimp[:3] = [1, 0.1, 0.002], [0.01, 1], [0.99, 0.99, 0.01]  # as the puck's
     model = spec.compile()
-    model.eq_data[0] = [0, 0, 0, 0, 0, 0, -1, 0, 0, 0, 5]  # the weld by which Meta-World moves the hand
+    model.eq_data[0, :11] = [0, 0, 0, 0, 0, 0, -1, 0, 0, 0, 5]  # the weld by which Meta-World moves the hand
     model.opt.jacobian, model.opt.tolerance = mujoco.mjtJacobian.mjJAC_SPARSE, 1e-6
     model.geom_group[model.geom_group == 0] = 1  # `Cameras` hides group 0
     model.vis.quality.offsamples, model.light_castshadow[:], model.mat_reflectance[:] = 0, 0, 0
@@ -185,10 +185,8 @@ class Table:
         seen, steps = self._data.camera(camera), (2 * np.arange(side) + 1) / side - 1
         across, down = np.meshgrid(*[steps * np.tan(np.radians(self._model.camera(camera).fovy[0]) / 2)] * 2)
         rays = np.stack([across, -down, -np.ones_like(down)], -1) @ seen.xmat.reshape(3, 3).T
-        hits, groups = np.empty(side**2, np.int32), (np.arange(6) == GROUP).astype(np.uint8)
-        self._mujoco.mj_multiRay(
-            self._model, self._data, seen.xpos, rays.ravel(), groups, 1, -1, hits, np.empty(side**2), side**2, 2.5
-        )
+        groups = (np.arange(6) == GROUP).astype(np.uint8)
+        hits, _ = cast_rays(self._model, self._data, seen.xpos, rays.reshape(-1, 3), 2.5, groups)
         return np.stack([hits.reshape(side, side) == self._model.geom(self._names[thing]).id for thing in things])
 
     def close(self) -> None:

@@ -55,6 +55,19 @@ def project(model: Any, data: Any, camera: str, points: np.ndarray) -> np.ndarra
     return seen @ np.array([[zoom, 0, 0], [0, -zoom, 0], [-0.5, -0.5, -1]])
 
 
+def cast_rays(
+    model: Any, data: Any, eye: np.ndarray, rays: np.ndarray, cutoff: float, groups: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `rays` (n, 3): the first geom that it meets, or -1; and how many times its length away that is."""
+    import mujoco
+
+    geoms, distances = np.empty(len(rays), np.int32), np.empty(len(rays))
+    # MuJoCo 3.5 added an output for normals. Before Python 3.14, Meta-World holds it at 3.3.
+    outputs = [geoms, distances, None] if mujoco.mj_version() >= 350 else [geoms, distances]
+    mujoco.mj_multiRay(model, data, eye, rays.ravel(), groups, 1, -1, *outputs, len(rays), cutoff)
+    return geoms, distances
+
+
 class Cameras:
     """What robosuite would render of `model` with no shadows, reflections or multisampling, top row first."""
 
