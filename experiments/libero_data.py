@@ -20,7 +20,7 @@ from training_data import as_video
 from ravla import Episode, RobotSpec
 from ravla.core.errors import SimulatorError
 from ravla.robots.statistics import chunk_at
-from ravla.sim.libero import Take
+from ravla.sim.libero import LiberoRollout
 
 SPEC = RobotSpec.load("libero")
 FIRST_SEED = 100_000  # far from the seeds of the validation tasks' demonstrations and trials
@@ -58,7 +58,7 @@ def _run(task: PickAndPlace, operator: Operator, steps: int, relabel: bool) -> E
 
     None if it is too short to learn from, or if the black bowl touched the plate.
     """
-    take, lingering, lowest = Take(task), int(operator.rng.integers(3, 8)), min(task.object[2], task.goal[2])
+    take, lingering, lowest = LiberoRollout(task), int(operator.rng.integers(3, 8)), min(task.object[2], task.goal[2])
     things, goals, wanted, shifts = [], [], [], {}
     plates = [name for name in task.scene.loose if kind(name) == "plate" and kind(task.job.thing) == BOWL]
     path: deque[np.ndarray] = deque(maxlen=STUCK)

@@ -22,14 +22,14 @@ from ravla.core.progress import track
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import FIRST_SEED, Setup, run_trials
 from ravla.sim.libero_replay import find_file, replays
-from ravla.sim.libero_tasks import Task, find_tasks
+from ravla.sim.libero_tasks import LiberoTask, find_tasks
 from ravla.training.run import train
 
 SUITES = ("libero_spatial", "libero_object", "libero_goal", "libero_10")
 DEMONSTRATIONS = 3
 
 
-def replay_task(task: Task, file: Path, output: Path) -> None:
+def replay_task(task: LiberoTask, file: Path, output: Path) -> None:
     """All that succeed go into the suite's training buffer, and the first three into the one that it is tested with."""
     finished = output / "replayed" / task.name
     if not finished.exists():
@@ -40,7 +40,9 @@ def replay_task(task: Task, file: Path, output: Path) -> None:
         write_atomically(finished, b"")
 
 
-def hold_out(suite: str, tasks: Sequence[Task], output: Path, config: Config, trials: int, pool: Executor) -> dict:
+def hold_out(
+    suite: str, tasks: Sequence[LiberoTask], output: Path, config: Config, trials: int, pool: Executor
+) -> dict:
     checkpoint, outcomes = output / suite / "checkpoint", {}
     train([output / other / "all" for other in sorted({task.suite for task in tasks} - {suite})], checkpoint, config)
     for task in (task for task in tasks if task.suite == suite):
@@ -51,7 +53,7 @@ def hold_out(suite: str, tasks: Sequence[Task], output: Path, config: Config, tr
     return overall | {"tasks": {name: sum(successes) for name, successes in outcomes.items()}}
 
 
-def run(folder: Path, output: Path, tasks: Sequence[Task], trials: int, config: Config, workers: int) -> dict:
+def run(folder: Path, output: Path, tasks: Sequence[LiberoTask], trials: int, config: Config, workers: int) -> dict:
     files = {task: find_file(task, folder) for task in tasks}
     with worker_pool(workers) as pool:
         futures = [pool.submit(replay_task, task, file, output) for task, file in files.items()]

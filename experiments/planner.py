@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 from common import RUNS, save
+from planner_trials import Trials, f1
 
 from ravla.core.processes import keep_freed_memory
 from ravla.evaluation.scores import tally
 from ravla.planner import Planner
-from ravla.planner.benchmark import f1, resumed, successes
 from ravla.planner.config import load_config
 from ravla.planner.training import train
-from ravla.planner.trials import Trials
+from ravla.planner.trials import resumed, successes
 from ravla.sim.blocks import BlockWorld
 from ravla.sim.blocks_questions import NO, YES
 
@@ -68,7 +68,7 @@ def questions(trials: Trials) -> None:
     save("planner", "questions", scores | f1s)
 
 
-def goal_scores(trials: Trials, name: str, count: int, **options: bool) -> None:
+def goal_scores(trials: Trials, name: str, count: int, **options: Any) -> None:
     results = run(trials, name, partial(trials.goal, **options), count)
     steps = [pair for result in results for pair in zip(result["worked"], result["steps"], strict=True)]
     kinds = {
@@ -91,8 +91,8 @@ def goals(trials: Trials) -> None:
 
 
 def moved(trials: Trials) -> None:
-    goal_scores(trials, "moved, replanning", 16, disturb=True)
-    goal_scores(trials, "moved, one plan", 16, disturb=True, replan=False)
+    goal_scores(trials, "moved, replanning", 16, disturb=trials.disturb)
+    goal_scores(trials, "moved, one plan", 16, disturb=trials.disturb, replan=False)
 
 
 def small(trials: Trials, names: Any = SMALL) -> None:

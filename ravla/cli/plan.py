@@ -37,7 +37,7 @@ def run(
         raise ConfigError(f"Got -o {output}; expected the name of an .mp4 file.")
     from ravla.evaluation.trials import Setup
     from ravla.planner import Planner, Skills, Step, pursue
-    from ravla.planner.film import Film
+    from ravla.planner.film import PlanVideo
     from ravla.sim.blocks import make_world
 
     def show(step: Step) -> None:
@@ -46,11 +46,11 @@ def run(
     policy = Setup(env, buffer, checkpoint, device=device).policy()
     skills, loaded = Skills(policy, focus=not no_focus), Planner.load(planner, device)
     with closing(make_world(env, goal)) as world:
-        film = Film(goal, world.fps / policy.buffer.spec.stride)
+        video = PlanVideo(goal, world.fps / policy.buffer.spec.stride)
         world.reset(seed)
-        outcome = pursue(goal, loaded, skills, world, limit=limit, watch=film.watch, after_step=show)
-        film.watch(world.observe(), outcome.reason)
-    film.save(output)
+        outcome = pursue(goal, loaded, skills, world, limit=limit, watch=video.watch, after_step=show)
+        video.watch(world.observe(), outcome.reason)
+    video.save(output)
     if json:
         print_json({"goal": goal, **asdict(outcome), "video": str(output)})
     else:
@@ -69,7 +69,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score grasp and stack plans in symbols, and goals of 2 to 4 steps with the real policy, in the block world."""
-    from ravla.planner.benchmark import evaluate
+    from ravla.planner.trials import evaluate
 
     tallies = evaluate(planner, range(seed, seed + trials), output, device)
     if json:

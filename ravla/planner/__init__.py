@@ -1,8 +1,8 @@
 """A PaLM-E style planner that chains taught skills (docs/planner.md)."""
 
 from ravla.planner.loop import Outcome, Step, pursue
-from ravla.planner.percept import Entity, Percept
+from ravla.planner.observation import EncodedObservation, Entity
 from ravla.planner.planner import Choice, Planner
 from ravla.planner.skills import Skills
 
-__all__ = ["Choice", "Entity", "Outcome", "Percept", "Planner", "Skills", "Step", "pursue"]
+__all__ = ["Choice", "EncodedObservation", "Entity", "Outcome", "Planner", "Skills", "Step", "pursue"]

@@ -17,8 +17,8 @@ PARTS = ("encoder", "decoder")  # that can be frozen; the projector always train
 class EncoderConfig:
     # ViT with TokenLearner, ViT tokens, object-centric tokens from masks, or state vectors.
     kind: str = choice("learner", "vit", "objects", "state")
-    referrals: bool = True  # each mention of a thing is followed by its token; `vit` has no token for a thing
-    letters: bool = False  # things are called "object A" and so on, and not by colour; for privileged encoders
+    referrals: bool = True  # each mention of an object is followed by its token; `vit` has no token for an object
+    letters: bool = False  # objects are called "object A" and so on, and not by colour; for privileged encoders
     width: int = number(96, 4096)
     heads: int = 4
     layers: int = number(2, 64)
@@ -40,7 +40,7 @@ class DataConfig:
 
 
 @dataclass
-class TrainConfig:
+class PlannerTrainConfig:
     frozen: list[str] = field(default_factory=lambda: ["encoder"])
     steps: int = number(1000, zero=True)
     plans: int = number(4, 256, zero=True)  # in a step
@@ -58,7 +58,7 @@ class PlannerConfig(Trainable):
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
     decoder: DecoderConfig = field(default_factory=DecoderConfig)
     data: DataConfig = field(default_factory=DataConfig)
-    train: TrainConfig = field(default_factory=TrainConfig)
+    train: PlannerTrainConfig = field(default_factory=PlannerTrainConfig)
 
 
 def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] = ()) -> PlannerConfig:
@@ -70,9 +70,9 @@ def checked(*changes: Mapping[str, Any]) -> PlannerConfig:
     config = merge(PlannerConfig(), *changes)
     kind = config.encoder.kind
     if config.encoder.referrals and kind == "vit":
-        raise ConfigError("The encoder vit has no token for a thing to refer to. Add encoder.referrals=false.")
+        raise ConfigError("The encoder vit has no token for an object to refer to. Add encoder.referrals=false.")
     if config.encoder.letters and kind not in PRIVILEGED:
-        raise ConfigError(f"encoder.letters needs a list of the things; use encoder.kind=objects or state, not {kind}.")
+        raise ConfigError(f"encoder.letters needs a list of objects; use encoder.kind=objects or state, not {kind}.")
     if not set(config.train.frozen) <= set(PARTS):
         raise ConfigError(f"train.frozen is {config.train.frozen}; expected a list of any of {', '.join(PARTS)}.")
     if config.backbone.name not in ("dinov2", "resnet"):

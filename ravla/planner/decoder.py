@@ -29,7 +29,7 @@ def tokenize(text: str) -> tuple[int, ...]:
     return tuple(_tokenizer()(text, add_special_tokens=False)["input_ids"])
 
 
-class Tree:
+class PrefixTree:
     """Sequences of tokens, with each common beginning stored once."""
 
     def __init__(self) -> None:
@@ -54,11 +54,11 @@ class Tree:
 class Adapter(nn.Module):
     """Adds a low-rank map of its input to the output of `layer`."""
 
-    def __init__(self, layer: nn.Module, inputs: int, outputs: int, rank: int, gain: float) -> None:
+    def __init__(self, layer: nn.Module, inputs: int, outputs: int, rank: int) -> None:
         super().__init__()
         self.down, self.up = nn.Linear(inputs, rank, bias=False), nn.Linear(rank, outputs, bias=False)
         nn.init.zeros_(self.up.weight)
-        layer.register_forward_hook(lambda _, given, output: output + self.up(gain * self.down(given[0])))
+        layer.register_forward_hook(lambda _, given, output: output + self.up(GAIN * self.down(given[0])))
 
 
 class Decoder(nn.Module):
@@ -70,11 +70,11 @@ class Decoder(nn.Module):
         del self.lm.layers[config.layers :]
         self.width: int = self.lm.config.hidden_size
         linears = [layer for layer in self.lm.layers.modules() if isinstance(layer, nn.Linear) and config.rank]
-        self.adapters = nn.ModuleList(Adapter(a, a.in_features, a.out_features, config.rank, GAIN) for a in linears)
+        self.adapters = nn.ModuleList(Adapter(a, a.in_features, a.out_features, config.rank) for a in linears)
         heads = torch.arange(self.lm.config.num_attention_heads)[:, None, None]
         self.register_buffer("salience", SALIENCE * (heads % 2 == 0), persistent=False)
         self.head = nn.Identity()
-        self.head_adapter = Adapter(self.head, self.width, self.width, HEAD_RANK, GAIN)
+        self.head_adapter = Adapter(self.head, self.width, self.width, HEAD_RANK)
         # Logits for the whole vocabulary would cost as much as eight layers.
         self._words = {*range(COMMON), *(token for answer in answers for token in tokenize(f" {answer}"))}
 
@@ -83,7 +83,7 @@ class Decoder(nn.Module):
         """What training may change."""
         return nn.ModuleList([self.adapters if len(self.adapters) else self.lm.layers, self.head_adapter])
 
-    def forward(self, tree: Tree, vectors: Tensor, nodes: Sequence[int], following: Sequence[int]) -> Tensor:
+    def forward(self, tree: PrefixTree, vectors: Tensor, nodes: Sequence[int], following: Sequence[int]) -> Tensor:
         """The log-probability that each of `nodes` is followed by its token in `following`.
 
         Token -1 - n stands for the nth of `vectors`, and that less `len(vectors)` for the same vector as a referral.

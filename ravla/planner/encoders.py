@@ -1,4 +1,4 @@
-"""PaLM-E's encoders: each turns percepts into a few tokens."""
+"""PaLM-E's encoders: each turns observations into a few tokens."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,24 +11,24 @@ from torch.nn.utils.rnn import pad_sequence
 from ravla.backbones import CODE_SCALE
 from ravla.core.errors import ObservationError
 from ravla.planner.config import PRIVILEGED, EncoderConfig
-from ravla.planner.percept import STATE, Percept
+from ravla.planner.observation import STATE, EncodedObservation
 
 LEARNED = 8  # TokenLearner's tokens
 MERGED = 2  # the encoder `vit` makes a token of this many patches along each side
 MIDDLE, SPREAD = torch.tensor([0.0, 0.7, 0.05]), 0.1  # of positions on the table
 
 
-class Encoded(NamedTuple):
-    tokens: Tensor  # (B, T, width)
-    counts: list[int]  # how many of them each percept has; the rest is padding
+class ObservationTokens(NamedTuple):
+    tokens: Tensor  # (tokens, width), of one observation after another
+    counts: list[int]  # how many of them each observation has
     maps: Tensor | None  # (B, LEARNED, cameras * G * G): the logits by which TokenLearner would weigh the patches
 
 
-class Encoder(nn.Module):
+class ObservationEncoder(nn.Module):
     background: Tensor
 
     def __init__(self, config: EncoderConfig, shape: Sequence[int]) -> None:
-        """`shape` is that of a percept's patches."""
+        """`shape` is that of an observation's patches."""
         super().__init__()
         (cameras, patches, features), width = shape, config.width
         self.kind, self.side = config.kind, round(patches**0.5)
@@ -44,42 +44,42 @@ class Encoder(nn.Module):
         layer = nn.TransformerEncoderLayer(width, config.heads, 2 * width, 0, "gelu", batch_first=True, norm_first=True)
         self.mix = nn.TransformerEncoder(layer, config.layers, nn.LayerNorm(width), enable_nested_tensor=False)
 
-    def forward(self, percepts: Sequence[Percept]) -> Encoded:
+    def forward(self, observations: Sequence[EncodedObservation]) -> ObservationTokens:
         maps = None
         if self.kind == "state":
-            states = self._privileged(percepts, "states")
+            states = self._privileged(observations, "states")
             tokens = self.read(torch.cat([(states[..., :3] - MIDDLE.to(states)) / SPREAD, states[..., 3:]], -1))
         else:
-            patches = self._patches(percepts)
+            patches = self._patches(observations)
             maps = self.maps(patches).movedim(-1, 1)
-            tokens, maps = self._pool(patches, maps, percepts), maps.flatten(2)
-        counts = [len(percept.things) if self.kind in PRIVILEGED else tokens.shape[1] for percept in percepts]
-        padding = torch.arange(tokens.shape[1]) >= torch.tensor(counts)[:, None]
-        return Encoded(self.mix(tokens, src_key_padding_mask=padding.to(tokens.device)), counts, maps)
+            tokens, maps = self._pool(patches, maps, observations), maps.flatten(2)
+        counts = [len(obs.objects) if self.kind in PRIVILEGED else tokens.shape[1] for obs in observations]
+        padding = (torch.arange(tokens.shape[1]) >= torch.tensor(counts)[:, None]).to(tokens.device)
+        return ObservationTokens(self.mix(tokens, src_key_padding_mask=padding)[~padding], counts, maps)
 
-    def _patches(self, percepts: Sequence[Percept]) -> Tensor:
-        codes = torch.stack([percept.patches for percept in percepts]).to(self.background)
+    def _patches(self, observations: Sequence[EncodedObservation]) -> Tensor:
+        codes = torch.stack([observation.patches for observation in observations]).to(self.background)
         kept = F.dropout(torch.ones_like(codes[:, :, :1]), 0.1, self.training) / CODE_SCALE
         patches = self.read(codes.sub_(self.background).mul_(kept)) + self.places
         for layer in self.neighbours:
             patches = layer(patches.unflatten(2, (self.side, self.side))).flatten(2, 3)
         return patches
 
-    def _pool(self, patches: Tensor, maps: Tensor, percepts: Sequence[Percept]) -> Tensor:
+    def _pool(self, patches: Tensor, maps: Tensor, observations: Sequence[EncodedObservation]) -> Tensor:
         if self.kind == "vit":
             return merged(patches.movedim(-1, 1)).mT
-        weights = maps.sigmoid() if self.kind == "learner" else self._privileged(percepts, "masks")
-        # A thing that a camera does not show gives a short vector, and not a mean of the background.
+        weights = maps.sigmoid() if self.kind == "learner" else self._privileged(observations, "masks")
+        # An object that a camera does not show gives a short vector, and not a mean of the background.
         pooled = torch.einsum("btcp,bcpw->btcw", weights / (weights.sum(-1, True) + 0.2), patches)
         return self.views(pooled.flatten(2)) + (self.kinds if self.kind == "learner" else 0)
 
-    def _privileged(self, percepts: Sequence[Percept], part: str) -> Tensor:
-        if any(percept.masks is None or percept.states is None for percept in percepts):
+    def _privileged(self, observations: Sequence[EncodedObservation], part: str) -> Tensor:
+        if any(observation.masks is None or observation.states is None for observation in observations):
             raise ObservationError(
                 f"The encoder {self.kind!r} reads a simulator's {part}, and got images alone. Use a planner that was "
                 "trained with encoder.kind=learner or vit."
             )
-        return pad_sequence([getattr(percept, part) for percept in percepts], batch_first=True).to(self.background)
+        return pad_sequence([getattr(obs, part) for obs in observations], batch_first=True).to(self.background)
 
 
 class Neighbours(nn.Module):

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ravla.data import VideoWriter
 from ravla.evaluation.film import BAR
-from ravla.planner.percept import CAMERAS
+from ravla.planner.observation import CAMERAS
 from ravla.sim import Observation
 
 SIDE = 224
@@ -16,7 +16,7 @@ PAUSE_S = 1.5
 LETTERS = 72  # that fit in a line
 
 
-class Film:
+class PlanVideo:
     def __init__(self, goal: str, fps: float) -> None:
         self._goal, self._fps, self._font = goal, fps, ImageFont.load_default(13)
         self._pictures: list[np.ndarray] = []

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ravla.planner.percept import Percept
+from ravla.planner.observation import EncodedObservation
 from ravla.planner.planner import Planner
 from ravla.planner.skills import EndedError, Skills, Watch
 from ravla.sim import Simulator
@@ -70,7 +70,9 @@ def pursue(
             after_step(steps[-1])
 
 
-def _objection(goal: str, planner: Planner, taught: list[str], seen: Percept, steps: list[Step]) -> str | None:
+def _objection(
+    goal: str, planner: Planner, taught: list[str], seen: EncodedObservation, steps: list[Step]
+) -> str | None:
     """The reason not to begin a new plan, if there is one."""
     choice = planner.next_skill(seen, goal, taught)
     if choice.probability < UNLIKELY:

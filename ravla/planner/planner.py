@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ravla.backbones import Backbone
 from ravla.core.devices import choose_device
 from ravla.core.errors import InstructionError
 from ravla.models.backbones import load_backbone
 from ravla.planner.decoder import tokenize
-from ravla.planner.model import Model
-from ravla.planner.percept import Percept, Sentence, see
+from ravla.planner.model import PlannerModel
+from ravla.planner.observation import EncodedObservation, Sentence, encode_frames
 from ravla.sim.blocks_questions import AFFORDANCE, IMPOSSIBLE, MET, NO, OPEN, PLAN, STATUS, SUCCESS, YES
 
-Seen = Mapping[str, np.ndarray] | Percept  # uint8 (H, W, 3) RGB frames by camera name, or what `look` made of them
+Seen = Mapping[str, np.ndarray] | EncodedObservation  # uint8 (H, W, 3) RGB frames by camera name, or `look`'s result
 THEN, END = ",", "."  # between the skills of a plan, and after the last
 MAX_TEXT, MAX_SKILLS, MAX_STEPS = 200, 256, 12
 
@@ -29,23 +30,27 @@ class Choice:
 
 
 class Planner:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: PlannerModel) -> None:
         self.model = model
 
     @classmethod
     def load(cls, folder: str | Path | None = None, device: str | torch.device | None = None) -> "Planner":
         """By default: the bundled planner, on a GPU if there is one."""
-        return cls(Model.load(folder).to(choose_device(device)))
+        return cls(PlannerModel.load(folder).to(choose_device(device)))
 
-    def look(self, seen: Seen) -> Percept:
+    @property
+    def backbone(self) -> Backbone:
+        return load_backbone(self.model.config.backbone, self.model.device)
+
+    def look(self, seen: Seen) -> EncodedObservation:
         """Encode frames once, for any number of calls."""
-        if isinstance(seen, Percept):
+        if isinstance(seen, EncodedObservation):
             return seen
-        return Percept(see(load_backbone(self.model.config.backbone, self.model.projector.weight.device), seen))
+        return EncodedObservation(encode_frames(self.backbone, seen))
 
     @torch.no_grad()
     def complete(self, sentence: Sentence, choices: Sequence[str]) -> dict[str, float]:
-        """The probability of each choice as what follows `sentence`, in which percepts may stand anywhere."""
+        """The probability of each choice as what follows `sentence`, in which observations may stand anywhere."""
         if not sentence or not choices or isinstance(choices, str):
             raise InstructionError("Expected a sentence and a list of choices, neither of them empty.")
         scores = self.model([(sentence, tokenize(f" {_text(choice, 'choice')}")) for choice in choices])
@@ -80,8 +85,7 @@ class Planner:
         return [*self.model.introduce(self.look(seen)), f" {text}"]
 
     def _yes(self, seen: Seen, form: str, skill: str) -> float:
-        spelled = _plain(skill, "skill")
-        return self.complete(self._prompt(seen, form.format(spelled)), (YES, NO))[YES]
+        return self.complete(self._prompt(seen, form.format(_plain(skill, "skill"))), (YES, NO))[YES]
 
     @torch.no_grad()
     def _decode(self, seen: Seen, goal: str, skills: Sequence[str], steps: int) -> list[Choice]:
@@ -108,7 +112,7 @@ def _text(text: str, what: str) -> str:
 
 
 def _plain(text: str, what: str) -> str:
-    """In lower case and without punctuation, as in training. A thing's letter stays as it is."""
+    """In lower case and without punctuation, as in training. An object's letter stays as it is."""
     return " ".join(word.casefold() if word[1:] else word for word in re.findall(r"\w+", _text(text, what)))
 
 

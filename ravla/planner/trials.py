@@ -1,35 +1,41 @@
 """The planner's tests in the block world. Each trial depends on its seed alone, and none is a training scene."""
 
+import json
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ravla.models.backbones import load_backbone
+from ravla.core.errors import ConfigError
+from ravla.core.files import claim, write_atomically
+from ravla.core.progress import track
+from ravla.evaluation.fingerprints import software
+from ravla.evaluation.scores import tally
 from ravla.models.checkpoint import Checkpoint
 from ravla.planner.config import PRIVILEGED
 from ravla.planner.loop import Step, pursue
-from ravla.planner.percept import Percept
+from ravla.planner.observation import EncodedObservation
 from ravla.planner.planner import Planner
-from ravla.planner.scenes import TESTS, Scene, photograph, shuffled
+from ravla.planner.scenes import TESTS, LabelledScene, photograph, shuffled
 from ravla.planner.skills import Skills
 from ravla.policy.policy import Policy
 from ravla.sim.blocks import BlockWorld
-from ravla.sim.blocks_questions import Quiz
-from ravla.sim.blocks_rules import BLOCKS, TALLEST, Arrangement, Goal, random_problem, random_things, skills_for
-from ravla.sim.blocks_table import SIZE, UP, free_spot
+from ravla.sim.blocks_rules import BLOCKS, Arrangement, Goal, random_problem, skills_for
 
 Result = dict[str, Any]
+Disturbance = Callable[[Goal, np.random.Generator], None]
 GRASPS, STACKS, QUESTIONS, GOALS = range(4)  # streams of random numbers
 STEPS = range(2, 5)  # of the goals that the real policy is given
 
 
 @dataclass
-class Trials:
+class PlannerTrials:
     planner: Planner
     world: BlockWorld
-    focus: bool = True
 
     @cached_property
     def weights(self) -> dict[str, str]:
@@ -39,49 +45,27 @@ class Trials:
     @cached_property
     def skills(self) -> Skills:
         """The bundled policy, with three scripted demonstrations of each skill."""
-        policy = Policy.load(device=self.planner.model.projector.weight.device)
+        policy = Policy.load(device=self.planner.model.device)
         for episode in self.world.lessons():
             policy.buffer.store.add(episode)
-        return Skills(policy, self.focus)
+        return Skills(policy)
 
-    def plan(self, seed: int, stack: bool, blocks: int | None = None, cylinder: bool = False) -> Result:
-        """Whether the plan made from one look reaches the goal when it is run in symbols.
-
-        With `cylinder`, the first thing that the shortest plan handles or builds on is one, and has the skills of one.
-        """
+    def plan(self, seed: int, stack: bool) -> Result:
         rng = np.random.default_rng([TESTS, STACKS if stack else GRASPS, seed])
-        arrangement, goal = random_problem(rng, stack, blocks)
-        known = list(BLOCKS)
-        if cylinder:
-            odd = next(block for skill in arrangement.plan(goal) or [] for block in BLOCKS if skill.endswith(block))
-            new = {block: block.replace("block", "cylinder") if block == odd else block for block in BLOCKS}
-            towers = tuple(tuple(new[block] for block in tower) for tower in arrangement.towers)
-            arrangement, known = Arrangement(towers, new.get(str(arrangement.held))), list(new.values())
-            goal = Goal(new[goal.thing], new.get(str(goal.base)))
+        return self._score(*random_problem(rng, stack), BLOCKS, rng)
+
+    def _score(self, arrangement: Arrangement, goal: Goal, known: Sequence[str], rng: np.random.Generator) -> Result:
+        """Whether the plan made from one look, with the skills of the `known` objects, reaches the goal in symbols."""
         scene = self._scene(arrangement, rng)
-        naming = partial(self.planner.model.naming, percept=scene.percept)
+        naming = partial(self.planner.model.naming, observation=scene.observation)
         skills = {naming(skill): skill for skill in skills_for(known)}
         plan = self.planner.plan(self._allowed(scene), naming(str(goal)), list(skills))
-        return {
-            "success": arrangement.solved_by([skills[skill] for skill in plan], goal),
-            "goal": str(goal),
-            "plan": plan,
-        }
+        success = arrangement.solved_by([skills[skill] for skill in plan], goal)
+        return {"success": success, "goal": str(goal), "plan": plan}
 
-    def questions(self, seed: int) -> Result:
-        """The true answer and the planner's, for one question of each type about an untidy scene."""
-        rng = np.random.default_rng([TESTS, QUESTIONS, seed])
-        arrangement = Arrangement.random(rng, random_things(rng), holding=rng.random() < 0.5, tallest=TALLEST + 1)
-        scene, model = self._scene(arrangement, rng, untidy=True), self.planner.model
-        quiz, found = Quiz(arrangement, scene.places, rng, model.config.encoder.letters), {}
-        for kind in (quiz.colour, quiz.place, quiz.relation, quiz.feasibility, quiz.affordance, quiz.success):
-            question, truth = kind()
-            found[kind.__name__] = truth, self.planner.ask(self._allowed(scene), model.naming(question, scene.percept))
-        return found
-
-    def goal(self, seed: int, replan: bool = True, disturb: bool = False) -> Result:
+    def goal(self, seed: int, replan: bool = True, disturb: Disturbance | None = None) -> Result:
         """One goal with the real policy; even seeds stack, and odd ones grasp. It counts if the planner ends by saying
-        that the goal is met, and it is. With `disturb`, a block is moved halfway through the shortest plan."""
+        that the goal is met, and it is. `disturb` is called halfway through the shortest plan."""
         rng, table = np.random.default_rng([TESTS, GOALS, seed]), self.world.table
         skills, shortest = self.skills, list[str]()
         while len(shortest) not in STEPS:
@@ -93,36 +77,53 @@ class Trials:
         def after_step(step: Step) -> None:
             truths.append(table.arrangement().shows(step.skill))
             if disturb and len(truths) == len(shortest) // 2:
-                self._disturb(goal, rng)
+                disturb(goal, rng)
 
         outcome = pursue(str(goal), self.planner, skills, self.world, replan=replan, after_step=after_step)
         success = outcome.met and table.arrangement().meets(goal)
         return {"goal": str(goal), "shortest": len(shortest), "success": success, "worked": truths} | asdict(outcome)
 
-    def _disturb(self, goal: Goal, rng: np.random.Generator) -> None:
-        """Move a free or held block to the table or onto a lone one. The goal names it or its new base."""
-        table, now = self.world.table, self.world.table.arrangement()
-        loose = [tower[-1] for tower in now.towers] + [now.held] * bool(now.held)
-        bases = [None, *(tower[-1] for tower in now.towers if len(tower) < TALLEST)]
-        moves = [(a, b) for a in loose for b in bases if a != b and {a, b} & {goal.thing, goal.base or goal.thing}]
-        if moves:
-            thing, base = moves[rng.integers(len(moves))]
-            spot = free_spot(rng, [table.where(tower[0]) for tower in now.towers])
-            if base:
-                table.put(str(thing), table.where(base) + SIZE * UP)
-            elif spot is not None:
-                table.put(str(thing), np.append(spot, SIZE[2] / 2))
-        for _ in range(20):
-            self.world.step(self.world.expert_action())
-        for action in self.world.rest():
-            self.world.step(action)
-
-    def _allowed(self, scene: Scene) -> Percept:
+    def _allowed(self, scene: LabelledScene) -> EncodedObservation:
         """Only a privileged encoder is given more than what the cameras saw."""
-        return scene.percept if self.planner.model.config.encoder.kind in PRIVILEGED else Percept(scene.percept.patches)
+        privileged = self.planner.model.config.encoder.kind in PRIVILEGED
+        return scene.observation if privileged else EncodedObservation(scene.observation.patches)
 
-    def _scene(self, arrangement: Arrangement, rng: np.random.Generator, untidy: bool = False) -> Scene:
-        model, things = self.planner.model, shuffled(arrangement, rng)
+    def _scene(self, arrangement: Arrangement, rng: np.random.Generator, untidy: bool = False) -> LabelledScene:
+        objects = shuffled(arrangement, rng)
         self.world.table.arrange(arrangement, rng, untidy)
-        backbone = load_backbone(model.config.backbone, model.projector.weight.device)
-        return Scene(arrangement, photograph(self.world.table, backbone, things))
+        return LabelledScene(arrangement, photograph(self.world.table, self.planner.backbone, objects))
+
+
+def evaluate(
+    planner: str | Path | None, seeds: Sequence[int], folder: Path | None = None, device: str | None = None
+) -> dict[str, dict[str, Any]]:
+    """The tallies of `ravla plan eval`. A privileged planner cannot drive a robot, and has no `end_to_end`."""
+    loaded = Planner.load(planner, device)
+    with closing(BlockWorld()) as world:
+        tests = PlannerTrials(loaded, world)
+        if folder:
+            claim(folder, tests.weights | {"software": software("planner")})
+        trials = {"grasp_plans": partial(tests.plan, stack=False), "stack_plans": partial(tests.plan, stack=True)}
+        if loaded.model.config.encoder.kind not in PRIVILEGED:
+            trials["end_to_end"] = tests.goal  # type: ignore[assignment]
+        return {name: successes(resumed(name, trial, seeds, folder)) for name, trial in trials.items()}
+
+
+def resumed(name: str, trial: Callable[[int], Result], seeds: Sequence[int], folder: Path | None) -> list[Result]:
+    """Each seed's result. With a `folder`, it is saved there and not worked out again."""
+    results = []
+    for seed in track(seeds, name, len(seeds)):
+        if folder and (path := folder / name / f"{seed}.json").is_file():
+            try:
+                results.append(json.loads(path.read_bytes()))
+            except ValueError as error:
+                raise ConfigError(f"{path} is not a trial's result ({error}). Delete it.") from error
+            continue
+        results.append(trial(seed))
+        if folder:
+            write_atomically(path, json.dumps(results[-1]).encode(), durable=False)
+    return results
+
+
+def successes(results: Sequence[Result]) -> dict[str, Any]:
+    return tally([result["success"] for result in results])

@@ -11,7 +11,7 @@ from ravla.core.progress import track
 from ravla.robots.episode import Episode
 from ravla.sim import make_simulator
 from ravla.sim.base import Observation, Simulator
-from ravla.sim.blocks_rules import BLOCKS, COLOURS, PICK, PLACE, Arrangement, named_in, random_things, skills_for
+from ravla.sim.blocks_rules import BLOCKS, COLOURS, PICK, PLACE, Arrangement, named_in, random_objects, skills_for
 from ravla.sim.blocks_table import GRIP, REST, SIZE, UP, Table
 
 OPEN, CLOSED = -1.0, 1.0
@@ -55,10 +55,10 @@ class BlockWorld(Simulator):
 
     def reset(self, seed: int) -> None:
         rng = np.random.default_rng(seed)
-        drawn = random_things(rng)
-        others = [thing for thing in drawn if all(thing.split()[0] != w.split()[0] for w in self._wanted)]
-        things = (self._wanted + others)[: max(len(drawn), len(self._wanted))]
-        self.arrange(Arrangement.random(rng, [things[i] for i in rng.permutation(len(things))]), rng)
+        drawn = random_objects(rng)
+        others = [obj for obj in drawn if all(obj.split()[0] != w.split()[0] for w in self._wanted)]
+        objects = (self._wanted + others)[: max(len(drawn), len(self._wanted))]
+        self.arrange(Arrangement.random(rng, [objects[i] for i in rng.permutation(len(objects))]), rng)
 
     def arrange(self, arrangement: Arrangement, rng: np.random.Generator, spots: Sequence[np.ndarray] = ()) -> None:
         self.table.arrange(arrangement, rng, spots=spots)
@@ -118,14 +118,14 @@ class BlockWorld(Simulator):
             self.arrange(
                 Arrangement((named,) if named else (), held), np.random.default_rng(number), [spot] * len(named)
             )
-            seen, actions = [], []
+            observed, actions = [], []
             for action in self.script(skill):
-                seen.append(self.observe())
+                observed.append(self.observe())
                 actions.append(action)
                 self.step(action)
-            shown = [seen[step - step % STRIDE].images for step in range(len(seen))]
-            images = {camera: [frames[camera] for frames in shown] for camera in ("scene", "wrist")}
-            states = np.stack([step.state for step in seen])
+            kept = [observed[step - step % STRIDE].images for step in range(len(observed))]
+            images = {camera: [frames[camera] for frames in kept] for camera in ("scene", "wrist")}
+            states = np.stack([step.state for step in observed])
             yield Episode(images, states, np.stack(actions), skill, self.fps, self.robot, f"{skill} {number}")
 
     def close(self) -> None:

@@ -30,9 +30,9 @@ class Quiz:
     """Each method draws one question. Where a scene allows both yes and no, they are about equally likely."""
 
     arrangement: Arrangement
-    places: Mapping[str, np.ndarray]  # where each thing is
+    places: Mapping[str, np.ndarray]  # where each object is
     rng: np.random.Generator
-    letters: bool = False  # whether things will be called "object A" and so on, which leaves no name for absent ones
+    letters: bool = False  # whether objects will be called "object A" and so on, which leaves no name for absent ones
 
     def _any[T](self, options: Sequence[T]) -> T:
         return options[int(self.rng.integers(len(options)))]
@@ -45,24 +45,24 @@ class Quiz:
 
     def _nameable(self) -> list[str]:
         """What is there, and sometimes a block that is not."""
-        return list(dict.fromkeys(self.arrangement.things + [self._any(BLOCKS)] * (not self.letters)))
+        return list(dict.fromkeys(self.arrangement.objects + [self._any(BLOCKS)] * (not self.letters)))
 
     def colour(self) -> Question:
         now = self.arrangement
         if self.letters and self.rng.random() < 0.3:
-            thing = self._any(now.things)
-            return f"What colour is the {thing}?", thing.split()[0]
+            obj = self._any(now.objects)
+            return f"What colour is the {obj}?", obj.split()[0]
         if self.rng.random() < 0.15:
             return "What colour is in the hand?", (now.held or "none").split()[0]
-        thing = self._balanced(now.things, lambda thing: bool(now.above(thing)))
-        return f"What colour is on the {thing}?", (*now.above(thing), "none")[0].split()[0]
+        obj = self._balanced(now.objects, lambda obj: bool(now.above(obj)))
+        return f"What colour is on the {obj}?", (*now.above(obj), "none")[0].split()[0]
 
     def place(self) -> Question:
-        thing = self._any([thing for tower in self.arrangement.towers for thing in tower])
-        return f"Where is the {thing}?", SIDES[np.digitize(self.places[thing][0], [-THIRD, THIRD])]
+        obj = self._any([obj for tower in self.arrangement.towers for obj in tower])
+        return f"Where is the {obj}?", SIDES[np.digitize(self.places[obj][0], [-THIRD, THIRD])]
 
     def relation(self) -> Question:
-        pairs = list(permutations(self.arrangement.things, 2))
+        pairs = list(permutations(self.arrangement.objects, 2))
         apart = [(a, b) for a, b in pairs if abs(self.places[a][0] - self.places[b][0]) > THIRD]
         if apart and self.rng.random() < 0.3:
             a, b = self._any(apart)
@@ -72,7 +72,7 @@ class Quiz:
 
     def feasibility(self) -> Question:
         """Of a plan of two steps."""
-        now, skills = self.arrangement, skills_for(self.arrangement.things)
+        now, skills = self.arrangement, skills_for(self.arrangement.objects)
 
         def feasible(plan: tuple[str, ...]) -> bool:
             return (after := now.after(plan[0])) is not None and after.after(plan[1]) is not None
@@ -92,31 +92,31 @@ class Quiz:
 
     def success(self) -> Question:
         form = self._any([PICK, PICK, PLACE, PLACE, ASIDE])
-        skill = self._balanced([form.format(thing) for thing in self._nameable()], self.arrangement.shows)
+        skill = self._balanced([form.format(obj) for obj in self._nameable()], self.arrangement.shows)
         return SUCCESS.format(skill), _yes(self.arrangement.shows(skill))
 
     def status(self) -> Question:
         if self.rng.random() < 0.08:  # a goal from another world
-            odd = Goal(f"{self._any(OTHER_COLOURS)} block", self._any([None, *self.arrangement.things]))
+            odd = Goal(f"{self._any(OTHER_COLOURS)} block", self._any([None, *self.arrangement.objects]))
             return STATUS.format(self._any([self.worded(odd), self._any(list(TRAIN.values()))])), IMPOSSIBLE
-        things = self._nameable()
-        goals = [Goal(thing) for thing in things] + [Goal(*pair) for pair in permutations(things, 2)]
+        objects = self._nameable()
+        goals = [Goal(obj) for obj in objects] + [Goal(*pair) for pair in permutations(objects, 2)]
 
         def status(goal: Goal) -> str:
             plan = self.arrangement.plan(goal)
             return IMPOSSIBLE if plan is None else OPEN if plan else MET
 
-        goals = self._any([goals[: len(things)], goals, goals])
+        goals = self._any([goals[: len(objects)], goals, goals])
         goal = self._balanced(goals, status)
         if status(goal) == MET and goal.base and self.rng.random() < 0.25:
-            goal = Goal(goal.base, goal.thing)  # the likeliest to be mistaken for a goal that is met
+            goal = Goal(goal.base, goal.obj)  # the likeliest to be mistaken for a goal that is met
         return STATUS.format(self.worded(goal)), status(goal)
 
     def worded(self, goal: Goal) -> str:
         """`goal` as a user might put it."""
         if self.letters or self.rng.random() < 0.4:
             return str(goal)
-        names = [f"{thing.split()[0]} {self._any(NOUNS)}" for thing in (goal.thing, goal.base) if thing]
+        names = [f"{obj.split()[0]} {self._any(NOUNS)}" for obj in (goal.obj, goal.base) if obj]
         return self._any(STACKS if goal.base else GRASPS).format(*names)
 
 

@@ -23,8 +23,8 @@ TALLEST = 2  # blocks in a tower at the start; the bundled policy cannot pick fr
 STACKED = 0.4  # the chance that a block is put on another
 
 
-def skills_for(things: Sequence[str]) -> list[str]:
-    return [form.format(thing) for form in (PICK, PLACE) for thing in things] + [ASIDE]
+def skills_for(objects: Sequence[str]) -> list[str]:
+    return [form.format(obj) for form in (PICK, PLACE) for obj in objects] + [ASIDE]
 
 
 def named_in(form: str, text: str) -> tuple[str, ...]:
@@ -35,45 +35,47 @@ def named_in(form: str, text: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Goal:
-    """To hold `thing`, or to have it stand on `base`."""
+    """To hold `obj`, or to have it stand on `base`."""
 
-    thing: str
+    obj: str
     base: str | None = None
 
     def __str__(self) -> str:
-        return STACK.format(self.thing, self.base) if self.base else GRASP.format(self.thing)
+        return STACK.format(self.obj, self.base) if self.base else GRASP.format(self.obj)
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    """Things are named by colour and shape, as in "red block" or "red cylinder". No two have the same colour."""
+    """Objects are named by colour and shape, as in "red block" or "red cylinder". No two have the same colour."""
 
     towers: tuple[tuple[str, ...], ...]  # each from the table upwards; a lone block is a tower of one
     held: str | None = None
 
     @classmethod
     def random(
-        cls, rng: np.random.Generator, things: Sequence[str], holding: bool = False, tallest: int = TALLEST
+        cls, rng: np.random.Generator, objects: Sequence[str], holding: bool = False, tallest: int = TALLEST
     ) -> "Arrangement":
         towers: list[tuple[str, ...]] = []
-        for thing in things[holding:]:
+        for obj in objects[holding:]:
             low = [i for i, tower in enumerate(towers) if len(tower) < tallest]
             if low and rng.random() < STACKED:
-                towers[rng.choice(low)] += (thing,)
+                towers[rng.choice(low)] += (obj,)
             else:
-                towers.append((thing,))
-        return cls(tuple(towers), things[0] if holding else None)
+                towers.append((obj,))
+        return cls(tuple(towers), objects[0] if holding else None)
 
     @property
-    def things(self) -> list[str]:
-        return [thing for tower in self.towers for thing in tower] + ([self.held] if self.held else [])
+    def objects(self) -> list[str]:
+        return [obj for tower in self.towers for obj in tower] + ([self.held] if self.held else [])
 
-    def above(self, thing: str) -> tuple[str, ...]:
-        """What stands on `thing`, from the lowest up."""
-        return next((tower[tower.index(thing) + 1 :] for tower in self.towers if thing in tower), ())
+    things = objects  # the name in the released examples
+
+    def above(self, obj: str) -> tuple[str, ...]:
+        """What stands on `obj`, from the lowest up."""
+        return next((tower[tower.index(obj) + 1 :] for tower in self.towers if obj in tower), ())
 
     def meets(self, goal: Goal) -> bool:
-        return self.above(goal.base)[:1] == (goal.thing,) if goal.base else self.held == goal.thing
+        return self.above(goal.base)[:1] == (goal.obj,) if goal.base else self.held == goal.obj
 
     def after(self, skill: str) -> "Arrangement | None":
         """The arrangement that `skill` leaves, or None if it cannot be done now."""
@@ -95,28 +97,28 @@ class Arrangement:
         return following is not None and following.solved_by(plan[1:], goal)
 
     def shows(self, skill: str) -> bool:
-        """Whether things are as `skill` leaves them when it works."""
+        """Whether objects are as `skill` leaves them when it works."""
         if picked := named_in(PICK, skill):
             return self.held == picked[0]
         return self.held is None and all(self.above(base) for base in named_in(PLACE, skill))
 
     def plan(self, goal: Goal) -> list[str] | None:
         """The shortest plan that sets aside what is in the way, or None if something that `goal` names is missing."""
-        if not {goal.thing, goal.base or goal.thing} <= set(self.things) or goal.thing == goal.base:
+        if not {goal.obj, goal.base or goal.obj} <= set(self.objects) or goal.obj == goal.base:
             return None
         if self.meets(goal):
             return []
         on_base = self.above(goal.base) if goal.base else ()
         if self.held:
-            skill = PLACE.format(goal.base) if self.held == goal.thing and not on_base else ASIDE
+            skill = PLACE.format(goal.base) if self.held == goal.obj and not on_base else ASIDE
         else:
-            skill = PICK.format((on_base or self.above(goal.thing) or (goal.thing,))[-1])
+            skill = PICK.format((on_base or self.above(goal.obj) or (goal.obj,))[-1])
         following = self.after(skill)
         assert following is not None
         return [skill, *(following.plan(goal) or [])]
 
 
-def random_things(rng: np.random.Generator, count: int | None = None) -> list[str]:
+def random_objects(rng: np.random.Generator, count: int | None = None) -> list[str]:
     """`count` blocks, or by default 3 to 5."""
     return [BLOCKS[i] for i in rng.permutation(len(BLOCKS))[: count or rng.integers(3, 6)]]
 
@@ -125,9 +127,9 @@ def random_problem(
     rng: np.random.Generator, stack: bool, count: int | None = None, holding: float = 0.15
 ) -> tuple[Arrangement, Goal]:
     """An arrangement and a goal that it does not meet. In two of three, a block that the goal names is covered."""
-    things, held, covered = random_things(rng, count), rng.random() < holding, rng.random() < 2 / 3
+    objects, held, covered = random_objects(rng, count), rng.random() < holding, rng.random() < 2 / 3
     while True:
-        arrangement = Arrangement.random(rng, things, held)
-        named = [things[i] for i in rng.permutation(len(things))[: 1 + stack]]
+        arrangement = Arrangement.random(rng, objects, held)
+        named = [objects[i] for i in rng.permutation(len(objects))[: 1 + stack]]
         if not arrangement.meets(Goal(*named)) and any(map(arrangement.above, named)) == covered:
             return arrangement, Goal(*named)

@@ -21,7 +21,7 @@ REACH = np.array([[-0.5, 0.4, 0.05], [0.5, 1.0, 0.5]])
 GRIP = np.array([0.015, 0, 0.04])  # the hand's place from a held block, which then hides little from the wrist camera
 CAMERAS = {"scene": "corner4", "wrist": "gripperPOV", "left": "left", "right": "right"}
 BODIES = len(BLOCKS) + 1  # the last is a cylinder
-GROUP = 2  # of the things' shapes
+GROUP = 2  # of the objects' shapes
 
 
 def _build(mujoco: Any) -> Any:
@@ -47,7 +47,7 @@ def _build(mujoco: Any) -> Any:
     spec.add_material(name="matte", specular=0)
     shapes = [(mujoco.mjtGeom.mjGEOM_BOX, SIZE / 2)] * len(BLOCKS)
     for number, (kind, size) in enumerate([*shapes, (mujoco.mjtGeom.mjGEOM_CYLINDER, [*SIZE[1:] / 2, 0])]):
-        name = f"thing{number}"
+        name = f"object{number}"
         body = spec.worldbody.add_body(name=name, mass=0.2, inertia=[2e-4] * 3, ipos=[0, 0, 0], explicitinertial=True)
         body.add_freejoint(name=name)
         geom = body.add_geom(name=name, type=kind, size=size, group=GROUP, material="matte", condim=4)
@@ -60,8 +60,8 @@ def _build(mujoco: Any) -> Any:
     return model
 
 
-def colour_of(thing: str) -> tuple[float, float, float]:
-    return hsv_to_rgb(COLOURS[thing.split()[0]] / 360, 0.97, 0.72)
+def colour_of(obj: str) -> tuple[float, float, float]:
+    return hsv_to_rgb(COLOURS[obj.split()[0]] / 360, 0.97, 0.72)
 
 
 def free_spot(rng: np.random.Generator, taken: Sequence[np.ndarray], untidy: bool = False) -> np.ndarray | None:
@@ -72,7 +72,7 @@ def free_spot(rng: np.random.Generator, taken: Sequence[np.ndarray], untidy: boo
     return next((spot for spot in spots if all((abs(spot - other[:2]) > gap).any() for other in taken)), None)
 
 
-class Views(Mapping[str, np.ndarray]):
+class CameraFrames(Mapping[str, np.ndarray]):
     """Each camera's frame of one instant, rendered when it is first asked for, which must be before the next reset."""
 
     def __init__(self, cameras: Cameras, data: Any) -> None:
@@ -107,9 +107,9 @@ class Table:
         self._data.qpos[:], self._data.mocap_pos[0], self._data.mocap_quat[0] = self._at_rest, REST, [1, 0, 1, 0]
         self._names: dict[str, str] = {}
         for number in range(BODIES):  # what is not in use falls freely below the floor
-            geom = self._model.geom(f"thing{number}")
+            geom = self._model.geom(f"object{number}")
             geom.contype[:], geom.conaffinity[:] = 0, 0
-            self._data.joint(f"thing{number}").qpos[:] = [number, 0, -3, 1, 0, 0, 0]
+            self._data.joint(f"object{number}").qpos[:] = [number, 0, -3, 1, 0, 0, 0]
 
     def arrange(
         self, arrangement: Arrangement, rng: np.random.Generator, untidy: bool = False, spots: Sequence[Any] = ()
@@ -125,18 +125,18 @@ class Table:
             spot = free_spot(rng, spots, untidy)
             spots = [] if spot is None else [*spots, spot]
         for tower, spot in zip(arrangement.towers, spots, strict=True):
-            for level, thing in enumerate(tower):
+            for level, obj in enumerate(tower):
                 spot = spot + rng.normal(0, slack, 2).clip(-0.025, 0.025) * (level > 0)
-                self.put(thing, np.append(spot, SIZE[2] * (level + 0.5)), rng.normal(0, 20 * slack))
+                self.put(obj, np.append(spot, SIZE[2] * (level + 0.5)), rng.normal(0, 20 * slack))
         if arrangement.held:
             self._mujoco.mj_kinematics(self._model, self._data)
             self.put(arrangement.held, self.hand - GRIP + rng.normal(0, [slack / 2, 0, slack / 2]))
         self._mujoco.mj_forward(self._model, self._data)
 
-    def put(self, thing: str, position: np.ndarray, turn: float = 0.0) -> None:
-        name = self._names.setdefault(thing, f"thing{BLOCKS.index(thing) if thing in BLOCKS else len(BLOCKS)}")
+    def put(self, obj: str, position: np.ndarray, turn: float = 0.0) -> None:
+        name = self._names.setdefault(obj, f"object{BLOCKS.index(obj) if obj in BLOCKS else len(BLOCKS)}")
         geom, joint = self._model.geom(name), self._data.joint(name)
-        geom.contype[:], geom.conaffinity[:], geom.rgba[:3] = 1, 1, colour_of(thing)
+        geom.contype[:], geom.conaffinity[:], geom.rgba[:3] = 1, 1, colour_of(obj)
         joint.qpos[:], joint.qvel[:] = [*position, np.cos(turn / 2), 0, 0, np.sin(turn / 2)], 0
 
     def move(self, action: np.ndarray) -> None:
@@ -158,36 +158,36 @@ class Table:
             1.0, 10 * float(np.linalg.norm(self._data.body("rightclaw").xpos - self._data.body("leftclaw").xpos))
         )
 
-    def views(self) -> Views:
-        return Views(self._cameras, self._data)
+    def views(self) -> CameraFrames:
+        return CameraFrames(self._cameras, self._data)
 
-    def where(self, thing: str) -> np.ndarray:
-        return self._data.joint(self._names[thing]).qpos[:3].copy()
+    def where(self, obj: str) -> np.ndarray:
+        return self._data.joint(self._names[obj]).qpos[:3].copy()
 
     def arrangement(self) -> Arrangement:
-        """The truth, read from where things are."""
+        """The truth, read from where objects are."""
         towers: list[tuple[str, ...]] = []
         held = None
-        for thing in sorted(self._names, key=lambda thing: self.where(thing)[2]):
-            at = self.where(thing)
+        for obj in sorted(self._names, key=lambda obj: self.where(obj)[2]):
+            at = self.where(obj)
             gaps = [abs(at - self.where(tower[-1]) - SIZE * UP) for tower in towers]
             bases = [i for i, gap in enumerate(gaps) if gap[2] < 0.005 and gap[:2].max() < 0.6 * SIZE[0]]
             if np.linalg.norm(at - self.hand) < 0.07 and self.opening < 0.95:
-                held = thing
+                held = obj
             elif bases:
-                towers[bases[0]] += (thing,)
+                towers[bases[0]] += (obj,)
             else:
-                towers.append((thing,))
+                towers.append((obj,))
         return Arrangement(tuple(towers), held)
 
-    def masks(self, camera: str, things: Sequence[str], side: int) -> np.ndarray:
-        """bool (things, side, side): where each shows in the camera's picture, if the arm is left out."""
+    def masks(self, camera: str, objects: Sequence[str], side: int) -> np.ndarray:
+        """bool (objects, side, side): where each shows in the camera's picture, if the arm is left out."""
         seen, steps = self._data.camera(camera), (2 * np.arange(side) + 1) / side - 1
         across, down = np.meshgrid(*[steps * np.tan(np.radians(self._model.camera(camera).fovy[0]) / 2)] * 2)
         rays = np.stack([across, -down, -np.ones_like(down)], -1) @ seen.xmat.reshape(3, 3).T
         groups = (np.arange(6) == GROUP).astype(np.uint8)
         hits, _ = cast_rays(self._model, self._data, seen.xpos, rays.reshape(-1, 3), 2.5, groups)
-        return np.stack([hits.reshape(side, side) == self._model.geom(self._names[thing]).id for thing in things])
+        return np.stack([hits.reshape(side, side) == self._model.geom(self._names[obj]).id for obj in objects])
 
     def close(self) -> None:
         self._cameras.close()

@@ -11,8 +11,8 @@ import numpy as np
 from ravla.core.errors import SimulatorError
 from ravla.robots.episode import Episode
 from ravla.sim.base import Observation, Simulator
-from ravla.sim.libero_scene import Scene, move_bowl_and_plate
-from ravla.sim.libero_tasks import MAX_STEPS, MOVED, Task, using_libero
+from ravla.sim.libero_scene import LiberoScene, move_bowl_and_plate
+from ravla.sim.libero_tasks import MAX_STEPS, MOVED, LiberoTask, using_libero
 from ravla.sim.rendering import Cameras, Pose
 
 IMAGE_SIZE = 224
@@ -28,7 +28,7 @@ class Libero(Simulator):
     robot = "libero"
     reusable = True
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: LiberoTask) -> None:
         self.task, self.instruction, self.max_steps = task, task.instruction, MAX_STEPS[task.suite]
         with using_libero(), _seeded(0):
             import mujoco
@@ -45,7 +45,7 @@ class Libero(Simulator):
         # LIBERO's reset rebuilds the model and lists these again, which changes where a seed puts the fixtures.
         self.env.object_property_initializers *= 2
         self.mujoco, self.model, self.data = mujoco, self.env.sim.model._model, self.env.sim.data._data
-        self.arm, self.scene = self.env.robots[0], Scene(self.env, CAMERAS["scene"])
+        self.arm, self.scene = self.env.robots[0], LiberoScene(self.env, CAMERAS["scene"])
         self.cameras = Cameras(self.model, IMAGE_SIZE)
         self._fixtures = self.model.body_pos.copy(), self.model.body_quat.copy()
         self._initial_states = task.initial_states()
@@ -128,7 +128,7 @@ class Libero(Simulator):
         self.cameras.close()
 
 
-class Take:
+class LiberoRollout:
     """An episode as it is run. A frame is rendered only if it is asked for, so a failed attempt costs none."""
 
     def __init__(self, simulator: Libero) -> None:

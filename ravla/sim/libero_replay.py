@@ -11,14 +11,14 @@ import numpy as np
 
 from ravla.core.errors import DataError
 from ravla.robots.episode import MAX_STEPS, Episode
-from ravla.sim.libero import SETTLING, Libero, Take
-from ravla.sim.libero_tasks import Task, find_tasks
+from ravla.sim.libero import SETTLING, Libero, LiberoRollout
+from ravla.sim.libero_tasks import LiberoTask, find_tasks
 
 FIXTURE_SEED = 0
 log = logging.getLogger(__name__)
 
 
-def find_file(task: Task, path: Path) -> Path:
+def find_file(task: LiberoTask, path: Path) -> Path:
     """`path` itself, or the task's file in that folder or in its suite's folder there."""
     if path.is_file():
         for other in find_tasks(task.suite):  # the tasks of a suite can have states of one size, so this would replay
@@ -32,7 +32,7 @@ def find_file(task: Task, path: Path) -> Path:
     raise DataError(f"{found}; expected LIBERO's demonstrations of {task.name}, or the folder that holds them.")
 
 
-def replays(task: Task, path: Path, count: int | None = None) -> Iterator[Episode]:
+def replays(task: LiberoTask, path: Path, count: int | None = None) -> Iterator[Episode]:
     """The first `count` demonstrations that succeed when replayed, by default all. Each keeps all of its steps."""
     file, kept = find_file(task, path), 0
     recordings = _read(file)
@@ -45,11 +45,11 @@ def replays(task: Task, path: Path, count: int | None = None) -> Iterator[Episod
                     f"Expected the file {task.file_name}."
                 )
             simulator.start(state, FIXTURE_SEED)
-            take = Take(simulator)
-            if not any([take.step(action) for action in actions]):
+            rollout = LiberoRollout(simulator)
+            if not any([rollout.step(action) for action in actions]):
                 log.info("Demonstration %d of %s fails when replayed, and is left out.", number, task.name)
                 continue
-            yield take.episode(f"{file}#{number}")
+            yield rollout.episode(f"{file}#{number}")
             if (kept := kept + 1) == count:
                 return
     if count:

@@ -10,14 +10,14 @@ from ravla.core.errors import SimulatorError
 from ravla.sim.rendering import corners, project
 
 SHIFT = (0.05, 0.10)  # metres that the bowl and the plate are each moved in the harder case
-GAP = 0.02  # the least room that a moved thing leaves to any other, which is enough for a finger
+GAP = 0.02  # the least room that a moved object leaves to any other, which is enough for a finger
 REACH = (0.35, 0.8)  # from the arm's base; the suite's own farthest bowl is at 0.79
 BORDER = 0.08  # the share of the scene camera's picture, at each edge, that does not count as in view
 ATTEMPTS = 2000
 
 
-class Scene:
-    """Things go by LIBERO's names for them, such as `plate_1`."""
+class LiberoScene:
+    """Objects go by LIBERO's names for them, such as `plate_1`."""
 
     def __init__(self, env: Any, camera: str) -> None:
         import mujoco
@@ -53,9 +53,9 @@ class Scene:
         """What `name` stands on or in at the task's start, first, and then all that stands on or in that."""
         regions = self.problem["regions"]
         pairs = (state[1:] for state in self.problem["initial_state"] if state[0] in ("on", "in"))
-        below = {thing: regions[place]["target"] if place in regions else place for thing, place in pairs}
+        below = {obj: regions[place]["target"] if place in regions else place for obj, place in pairs}
         base = below[name] if below[name] in self.bodies else name
-        return [base, *(thing for thing, support in below.items() if support == base)]
+        return [base, *(obj for obj, support in below.items() if support == base)]
 
     def ray(self, start: np.ndarray, direction: np.ndarray) -> float:
         """How many times `direction` it is from `start` to the first solid."""
@@ -67,7 +67,7 @@ class Scene:
         return distance if hit[0] >= 0 else np.inf
 
     def usable(self, name: str) -> bool:
-        """Whether the hand reaches the thing, and the scene camera sees the middle of its top."""
+        """Whether the hand reaches the object, and the scene camera sees the middle of its top."""
         low, high = self.bounds(name)
         top, eye = np.append((low + high)[:2] / 2, high[2] + 0.005), self.data.camera(self._camera).xpos
         right, down, depth = project(self.model, self.data, self._camera, top)
@@ -76,7 +76,7 @@ class Scene:
         return bool(framed and reached and self.ray(eye, top - eye) > 1)
 
     def clear(self, names: Sequence[str], others: Sequence[str] | None = None) -> bool:
-        """Whether `names` leave room to the `others`, by default all other things."""
+        """Whether `names` leave room to the `others`, by default all other objects."""
         others = [name for name in self.bodies if name not in names] if others is None else others
         centres, radii = self.data.geom_xpos, self.model.geom_rbound
         for ours, theirs in product((self.geoms[name] for name in names), (self.geoms[name] for name in others)):
@@ -113,8 +113,8 @@ class Scene:
         return False
 
 
-def move_bowl_and_plate(scene: Scene, rng: np.random.Generator) -> None:
+def move_bowl_and_plate(scene: LiberoScene, rng: np.random.Generator) -> None:
     """The harder case of a Spatial task. What the bowl stands on or in goes with it, as the instruction names that."""
-    [(_, *things)] = scene.problem["goal_state"]
-    if not scene.shift([scene.stack(name) for name in things], SHIFT, rng, lambda: all(map(scene.usable, things))):
-        raise SimulatorError(f"Found no room to move {' and '.join(things)} in {ATTEMPTS} attempts. Use another seed.")
+    [(_, *objects)] = scene.problem["goal_state"]
+    if not scene.shift([scene.stack(name) for name in objects], SHIFT, rng, lambda: all(map(scene.usable, objects))):
+        raise SimulatorError(f"Found no room to move {' and '.join(objects)} in {ATTEMPTS} attempts. Use another seed.")

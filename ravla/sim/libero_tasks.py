@@ -22,7 +22,7 @@ MAX_STEPS |= {"libero_10": 520, "libero_90": 400}
 
 
 @dataclass(frozen=True)
-class Task:
+class LiberoTask:
     suite: str
     number: int
     title: str  # LIBERO's name for it, which its files carry
@@ -45,12 +45,12 @@ class Task:
         return np.asarray(_benchmark(self.suite).get_task_init_states(self.number))
 
 
-def find_tasks(name: str) -> list[Task]:
+def find_tasks(name: str) -> list[LiberoTask]:
     """All the tasks of `libero_spatial`, or the one of `libero_spatial/0`."""
     suite, one, number = name.partition("/")
     if suite not in MAX_STEPS:
         raise SimulatorError(f"LIBERO has no suite {suite!r}. {suggest(suite, list(MAX_STEPS))}")
-    tasks = [Task(suite, i, task.name, task.language) for i, task in enumerate(_benchmark(suite).tasks)]
+    tasks = [LiberoTask(suite, i, task.name, task.language) for i, task in enumerate(_benchmark(suite).tasks)]
     if chosen := [task for task in tasks if not one or task.name == name]:
         return chosen
     raise SimulatorError(f"{suite} has no task {number!r}; expected a number from 0 to {len(tasks) - 1}.")

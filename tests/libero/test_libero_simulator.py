@@ -10,7 +10,7 @@ from ravla import RobotSpec
 from ravla.buffer.store import Store
 from ravla.data import open_dataset
 from ravla.sim import make_simulator, suite_tasks
-from ravla.sim.libero import CAMERAS, SETTLING, Take
+from ravla.sim.libero import CAMERAS, SETTLING, LiberoRollout
 
 SEED = 1003
 ACTIONS = np.repeat([[0.5, 0.6, -0.7, 0.1, 0, 0.3, -1], [-0.4, 0.8, -0.5, 0, -0.2, 0, 1]], 6, axis=0)
@@ -49,7 +49,7 @@ def ours(stove, original):
     for action in ACTIONS:  # an earlier episode, which ends with the gripper closed, must leave no trace
         stove.step(action)
     stove.reset(SEED)
-    take = Take(stove)
+    take = LiberoRollout(stove)
     for action in ACTIONS:
         take.step(action)
     return take.episode("test"), stove.data.qpos.copy()

@@ -1,6 +1,8 @@
 """The bundled planner, with scripted skills where the policy is not what is tested."""
 
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +11,7 @@ from ravla.buffer.store import Store
 from ravla.cli import main
 from ravla.core.errors import InstructionError, ObservationError
 from ravla.planner import Step, pursue
-from ravla.planner.benchmark import f1, resumed
-from ravla.planner.trials import Trials
+from ravla.planner.trials import PlannerTrials, resumed
 from ravla.sim.blocks_rules import ASIDE, BLOCKS, Arrangement, Goal, skills_for
 
 RED, BLUE, LIME = "red block", "blue block", "lime block"
@@ -102,11 +103,18 @@ def test_bad_input_is_refused(planner, covered):
 
 
 def test_trials_are_saved_and_resumed(planner, world, tmp_path):
-    trials = Trials(planner, world)
+    trials = PlannerTrials(planner, world)
     first = resumed("stack", lambda seed: trials.plan(seed, stack=True), range(3), tmp_path)
     assert all(result["success"] for result in first) and len({result["goal"] for result in first}) > 1
     assert resumed("stack", lambda seed: {"new": seed}, range(4), tmp_path) == [*first, {"new": 3}]
-    assert f1([("yes", "yes"), ("yes", "no"), ("no", "no")]) == pytest.approx(2 / 3)
+
+
+def test_the_experiments_ask_questions_and_plan_with_a_cylinder(planner, world):
+    script = runpy.run_path(Path(__file__).parents[2] / "experiments/planner_trials.py")
+    trials = script["Trials"](planner, world)
+    assert "cylinder" in trials.plan(0, stack=False, cylinder=True)["plan"][0]
+    assert len(trials.questions(0)) == 6
+    assert script["f1"]([("yes", "yes"), ("yes", "no"), ("no", "no")]) == pytest.approx(2 / 3)
 
 
 def test_run_grasps_with_the_real_policy_and_writes_a_video(ravla, world, tmp_path):

@@ -3,10 +3,10 @@ import torch
 
 from ravla.core.errors import CheckpointError, ConfigError, ObservationError
 from ravla.core.tensors import read_tensors, write_tensors
-from ravla.planner import Entity, Percept
+from ravla.planner import EncodedObservation, Entity
 from ravla.planner.config import load_config
 from ravla.planner.decoder import tokenize
-from ravla.planner.model import BUNDLED, WEIGHTS, Model
+from ravla.planner.model import BUNDLED, WEIGHTS, PlannerModel
 from ravla.planner.training import train
 
 SHAPE = (2, 16, 24)
@@ -14,16 +14,16 @@ TINY = ["decoder.layers=1", "data.plans=2", "data.scenes=6", "encoder.steps=2", 
 TINY += ["train.steps=2", "train.plans=1", "train.scenes=1", "train.questions=2"]
 
 
-def percept(seed, things=("red block", "blue block", "lime block")):
+def observation(seed, objects=("red block", "blue block", "lime block")):
     generator = torch.Generator().manual_seed(seed)
     patches = torch.randint(-20, 20, SHAPE, generator=generator, dtype=torch.int8)
-    masks, states = (torch.rand(len(things), *size, generator=generator) for size in (SHAPE[:2], (7,)))
-    return Percept(patches, things, masks, states)
+    masks, states = (torch.rand(len(objects), *size, generator=generator) for size in (SHAPE[:2], (7,)))
+    return EncodedObservation(patches, objects, masks, states)
 
 
 def untrained(*settings):
     torch.manual_seed(0)
-    return Model(load_config("default", ["decoder.layers=2", *settings]), SHAPE, ["wave"], ["yes", "no"]).eval()
+    return PlannerModel(load_config("default", ["decoder.layers=2", *settings]), SHAPE, ["wave"], ["yes", "no"]).eval()
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def untrained(*settings):
 )
 @torch.no_grad()
 def test_a_packed_pass_scores_each_answer_as_if_it_were_alone(settings):
-    model, first, second = untrained(*settings), percept(0), percept(1, ("red block", "pink block"))
+    model, first, second = untrained(*settings), observation(0), observation(1, ("red block", "pink block"))
     prefixes = [
         ["Before:", first, " After:", second, " Did the red block move?"],
         ["Before:", first, " After:", first, " Did the red block move?"],
@@ -49,11 +49,11 @@ def test_a_packed_pass_scores_each_answer_as_if_it_were_alone(settings):
 
 def test_a_privileged_encoder_refuses_images_alone():
     model = untrained("encoder.kind=objects", "encoder.letters=true")
-    assert model.naming("put it on the blue block", percept(0)) == "put it on object B"
-    seen = percept(0)
+    assert model.naming("put it on the blue block", observation(0)) == "put it on object B"
+    seen = observation(0)
     assert model.introduce(seen)[2:4] == [" object B is", Entity(seen, 1)]
     with pytest.raises(ObservationError, match="images alone"):
-        model([(model.introduce(Percept(seen.patches)), tokenize(" yes"))])
+        model([(model.introduce(EncodedObservation(seen.patches)), tokenize(" yes"))])
 
 
 def test_training_changes_only_what_is_not_frozen(world, tmp_path):
@@ -89,4 +89,4 @@ def test_a_file_is_loaded_whole_and_names_no_code(tmp_path):
     for stored, change in ((incomplete, {}), (tensors, {"config": config}), (tensors, {"planner": 2})):
         write_tensors(tmp_path / WEIGHTS, stored, header | change)
         with pytest.raises(CheckpointError):
-            Model.load(tmp_path)
+            PlannerModel.load(tmp_path)

@@ -14,30 +14,30 @@ from ravla.core.errors import ObservationError
 from ravla.robots.episode import check_frame
 
 CAMERAS = ("left", "right")
-STATE = 7  # a thing's position, its colour, and whether it is round
+STATE = 7  # an object's position, its colour, and whether it is round
 
 
 @dataclass(frozen=True, eq=False)
-class Percept:
+class EncodedObservation:
     patches: Tensor  # int8 (cameras, G * G, D), from the frozen backbone
     # Privileged, and read only by the encoders `objects` and `state`:
-    things: tuple[str, ...] = ()  # their names, in a random order
-    masks: Tensor | None = None  # (things, cameras, G * G): the share of each patch that a thing covers
-    states: Tensor | None = None  # (things, STATE)
+    objects: tuple[str, ...] = ()  # their names, in a random order
+    masks: Tensor | None = None  # (objects, cameras, G * G): the share of each patch that an object covers
+    states: Tensor | None = None  # (objects, STATE)
 
 
 class Entity(NamedTuple):
-    """The token of one thing, for a referral such as ["Object A is", Entity(percept, 0)]."""
+    """The token of one object, for a referral such as ["Object A is", Entity(observation, 0)]."""
 
-    percept: Percept
-    thing: int
-
-
-Sentence = Sequence[str | Percept | Entity]
+    observation: EncodedObservation
+    number: int  # of the object
 
 
-def see(backbone: Backbone, images: Mapping[str, np.ndarray]) -> Tensor:
-    """A percept's patches, from uint8 (H, W, 3) RGB frames by camera name."""
+Sentence = Sequence[str | EncodedObservation | Entity]
+
+
+def encode_frames(backbone: Backbone, images: Mapping[str, np.ndarray]) -> Tensor:
+    """An observation's patches, from uint8 (H, W, 3) RGB frames by camera name."""
     if not isinstance(images, Mapping) or not set(CAMERAS) <= set(images):
         found = f"the cameras {list(images)}" if isinstance(images, Mapping) else f"a {type(images).__name__}"
         raise ObservationError(f"Got {found}; the planner needs {list(CAMERAS)}. Pass frames under those names.")
