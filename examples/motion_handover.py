@@ -57,15 +57,15 @@ def demonstration(seed: int) -> ravla.Episode:
 
 
 def main(video: str | None = None) -> dict[str, bool]:
-    policy, shown = ravla.Policy.load(), [demonstration(seed) for seed in range(3)]
-    policy.teach(shown)
+    policy, demonstrations = ravla.Policy.load(), [demonstration(seed) for seed in range(3)]
+    policy.teach(demonstrations)
     start = pointing_down(np.array([0.5, -0.3, 0.15]))
     with closing(Franka([STAND, WALL], start)) as robot:
         output = hand_over(Planner.load(), policy, robot, INSTRUCTION)
         if video:
             save_video(Path(video), map(robot.viewer.picture, spaced(robot.path, 75)))
     return {
-        "a straight line would collide": robot.world.collides(np.array([start, shown[0].states[0]])),
+        "a straight line would collide": robot.world.collides(np.array([start, demonstrations[0].states[0]])),
         "collided": robot.world.collides(robot.path),
         "pressed the button": bool(np.linalg.norm(hand_pose(robot.path)[:, :3, 3] - BUTTON, axis=1).min() < 0.02),
         "done": output.done,

@@ -15,7 +15,7 @@ from ravla.cli.console import reporting
 from ravla.core.files import write_atomically
 from ravla.core.processes import keep_freed_memory
 from ravla.models.checkpoint import WEIGHTS
-from ravla.motion.evaluation import Setup, Trial, run_trials, summary
+from ravla.motion.evaluation import MotionSetup, MotionTrial, run_trials, summary
 from ravla.motion.examples import generate
 from ravla.motion.library import LIBRARY
 from ravla.motion.planner import BUNDLED
@@ -36,14 +36,17 @@ def trained(*settings: str) -> Path:
 
 def measure(rows: list[str]) -> None:
     """Rows are run together, since making a problem costs more than most of them."""
-    setups = {row: Setup("network", str(trained(VARIANTS[row]))) if row in VARIANTS else Setup(row) for row in rows}
+    setups = {
+        row: MotionSetup("network", str(trained(VARIANTS[row]))) if row in VARIANTS else MotionSetup(row)
+        for row in rows
+    }
     files = {(row, seed): FOLDER / "trials" / row / f"{seed}.json" for row in rows for seed in SEEDS}
     missing = [seed for seed in SEEDS if not all(files[row, seed].is_file() for row in rows)]
     for results in run_trials(list(setups.values()), missing):
         for row, (trial, _) in zip(rows, results, strict=True):
             write_atomically(files[row, trial.seed], json.dumps(asdict(trial)).encode(), durable=False)
     for row in rows:
-        trials = [Trial(**json.loads(files[row, seed].read_bytes())) for seed in SEEDS]
+        trials = [MotionTrial(**json.loads(files[row, seed].read_bytes())) for seed in SEEDS]
         save("motion", row, summary(trials) | {"first_seed": SEEDS.start})
 
 

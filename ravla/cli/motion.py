@@ -77,9 +77,9 @@ def evaluate(
         if video.suffix != ".mp4" or video.is_dir():
             raise ConfigError(f"Got --video {video}; expected the name of a file that ends in .mp4.")
         choose_backend()
-    from ravla.motion.evaluation import Setup, run_trials, summary
+    from ravla.motion.evaluation import MotionSetup, run_trials, summary
 
-    setups = [Setup(method, checkpoint, device)]
+    setups = [MotionSetup(method, checkpoint, device)]
     results = [result for (result,) in run_trials(setups, range(seed, seed + trials), workers)]
     scores = summary([trial for trial, _ in results])
     if json:

@@ -14,7 +14,7 @@ from ravla.buffer.store import Store
 from ravla.cli import options
 from ravla.cli.console import stderr, stdout
 from ravla.core.errors import ConfigError
-from ravla.serving.access import KEY_VARIABLE, Limits, check_exposure
+from ravla.serving.access import KEY_VARIABLE, ServerLimits, check_exposure
 from ravla.serving.control import MAX_SECONDS, SPEED
 from ravla.serving.executor import MIN_CONFIDENCE
 from ravla.serving.keyboard import Keyboard
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ravla.policy.policy import Policy
 
 ApiKey = Annotated[str | None, Option(envvar=KEY_VARIABLE, help=f"The server's key; safer in {KEY_VARIABLE}.")]
+LIMITS = ServerLimits()
 STDIN = 0
 RUN_USAGE = "LeRobot's flags, as for lerobot-record, such as --robot.type=so101_follower. Then any policy.* settings."
 
@@ -44,14 +45,14 @@ def serve(
     preset: Annotated[str | None, Option(help="openpi's client: libero, droid, aloha or aloha-sim.")] = None,
     instruction: Annotated[str | None, Option(help="The task for requests that name none.")] = None,
     silence: Annotated[float, Option(help="Seconds without a request, after which a new episode begins.")] = SILENCE_S,
-    max_connections: Annotated[int, Option(min=1, help="More clients than this are refused.")] = Limits.connections,
-    max_message_mb: Annotated[int, Option(min=1, help="Larger requests are refused.")] = Limits.message_bytes >> 20,
+    max_connections: Annotated[int, Option(min=1, help="More clients than this are refused.")] = LIMITS.connections,
+    max_message_mb: Annotated[int, Option(min=1, help="Larger requests are refused.")] = LIMITS.message_bytes >> 20,
 ) -> None:
     """Serve the policy over openpi's websocket protocol. Changes to the buffer take effect while it runs."""
     check_exposure(host, api_key)  # before the seconds that loading takes
     find_preset(preset)
     policy = _load(buffer, checkpoint, method, device, settings or [])
-    limits = Limits(max_message_mb << 20, max_connections)
+    limits = ServerLimits(max_message_mb << 20, max_connections)
     server = serving.Server(
         policy, host, port, api_key=api_key, preset=preset, instruction=instruction, silence_s=silence, limits=limits
     )

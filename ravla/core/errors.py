@@ -39,3 +39,19 @@ class InstructionError(RavlaError):
 
 class SimulatorError(RavlaError):
     """An environment cannot be made or does not behave as required."""
+
+
+class MessageError(RavlaError):
+    """A message does not follow the protocol."""
+
+
+class ServerError(RavlaError):
+    """A server cannot start, cannot be reached, or refused a request."""
+
+
+class HaltError(RavlaError):
+    """The executor has no action that is safe to run, and will give no more."""
+
+
+class NoPathError(RavlaError):
+    """No path to the target was found that is clear of the cloud. The arm should stay where it is."""

@@ -1,11 +1,10 @@
 """Moving a Franka arm around obstacles that were not in the demonstrations (docs/motion.md)."""
 
-from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ravla.core.errors import ConfigError
-from ravla.motion.errors import NoPathError
+from ravla.core.errors import ConfigError, NoPathError
+from ravla.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ravla.motion.franka import HOME
@@ -28,8 +27,4 @@ def require_extra() -> None:
             ) from error
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    require_extra()
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES, require_extra)

@@ -4,22 +4,21 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from ravla.core.devices import choose_device
-from ravla.core.errors import ConfigError
+from ravla.core.errors import ConfigError, NoPathError
 from ravla.core.files import suggest
 from ravla.core.processes import worker_pool
 from ravla.core.progress import track
 from ravla.evaluation.scores import tally
-from ravla.motion.errors import NoPathError
 from ravla.motion.experts import EXPERTS
 from ravla.motion.obstacles import without_arm
 from ravla.motion.planner import SOURCES, Planner
-from ravla.motion.problems import Problem, Stage, on_target, past_limits, unseen_problem
+from ravla.motion.problems import KnownScene, Problem, on_target, past_limits, unseen_problem
 from ravla.motion.scenes import KINDS
 from ravla.motion.starts import rollout
 from ravla.motion.world import SimulatedArm
@@ -28,7 +27,7 @@ METHODS = ("ravla", "one-look", "network", "straight", "refined", *EXPERTS)
 
 
 @dataclass(frozen=True)
-class Setup:
+class MotionSetup:
     """What is evaluated, by name, so that a worker can load it."""
 
     method: str = "ravla"
@@ -44,7 +43,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Trial:
+class MotionTrial:
     seed: int
     scene: str
     success: bool
@@ -54,35 +53,33 @@ class Trial:
 
 
 def run_trials(
-    setups: Sequence[Setup], seeds: Sequence[int], workers: int | None = None
-) -> Iterator[list[tuple[Trial, np.ndarray]]]:
+    setups: Sequence[MotionSetup], seeds: Sequence[int], workers: int | None = None
+) -> Iterator[list[tuple[MotionTrial, np.ndarray]]]:
     """For each seed, each setup's result and the path that the arm took. The core count changes only the times."""
     for setup in setups:
         setup.planner()  # a wrong name fails here, and not in a worker
     with worker_pool(workers or len(seeds)) as pool:
-        futures = [pool.submit(run_seed, setups, seed) for seed in seeds]
-        for future in track(futures, "Planning", len(futures)):
-            yield future.result()
+        yield from track(pool.map(partial(run_seed, setups), seeds), "Planning", len(seeds))
 
 
-def run_seed(setups: Sequence[Setup], seed: int) -> list[tuple[Trial, np.ndarray]]:
-    (kind, stage, problem), results = unseen_problem(seed), []
+def run_seed(setups: Sequence[MotionSetup], seed: int) -> list[tuple[MotionTrial, np.ndarray]]:
+    (kind, known, problem), results = unseen_problem(seed), []
     for setup in setups:
-        planner, robot, refused = _planner(setup), SimulatedArm(stage.world, problem.start, seed), True
+        planner, robot, refused = _planner(setup), SimulatedArm(known.world, problem.start, seed), True
         began = time.process_time()
         with suppress(NoPathError):
-            _drive(setup.method, planner, robot, stage, problem)
+            _drive(setup.method, planner, robot, known, problem)
             refused = False
-        seconds, collision = time.process_time() - began - robot.camera_s, stage.world.collides(robot.path)
+        seconds, collision = time.process_time() - began - robot.camera_s, known.world.collides(robot.path)
         success = on_target(robot.path[-1], problem) and not (collision or refused or past_limits(robot.path))
-        results.append((Trial(seed, kind, success, collision, refused, round(seconds, 4)), robot.path))
+        results.append((MotionTrial(seed, kind, success, collision, refused, round(seconds, 4)), robot.path))
     return results
 
 
-_planner = cache(Setup.planner)
+_planner = cache(MotionSetup.planner)
 
 
-def _drive(method: str, planner: Planner, robot: SimulatedArm, stage: Stage, problem: Problem) -> None:
+def _drive(method: str, planner: Planner, robot: SimulatedArm, known: KnownScene, problem: Problem) -> None:
     """The first three branches are given what the camera gives, the joints and the target, and nothing else."""
     if method == "ravla":
         planner.move(robot, problem.target)
@@ -95,16 +92,16 @@ def _drive(method: str, planner: Planner, robot: SimulatedArm, stage: Stage, pro
     elif method == "straight":
         robot.follow(problem.goals[:1])
     else:  # with other random numbers than showed the problem to be solvable
-        path = EXPERTS[method](problem.start, problem.goals, stage.obstacles, np.random.default_rng(0))
+        path = EXPERTS[method](problem.start, problem.goals, known.obstacles, np.random.default_rng(0))
         if path is None:
             raise NoPathError(f"The {method} expert found no path.")
         robot.follow(path)
 
 
-def summary(trials: Sequence[Trial]) -> dict[str, Any]:
+def summary(trials: Sequence[MotionTrial]) -> dict[str, Any]:
     """Counts with 95% intervals and the mean time, over all trials and under `scenes` for each kind of scene."""
 
-    def scores(some: Sequence[Trial]) -> dict[str, Any]:
+    def scores(some: Sequence[MotionTrial]) -> dict[str, Any]:
         collisions = tally([trial.collision for trial in some])
         return tally([trial.success for trial in some]) | {
             "collisions": collisions["successes"],

@@ -15,7 +15,7 @@ from ravla.motion.experts import EXPERTS
 from ravla.motion.franka import HOME
 from ravla.motion.obstacles import without_arm
 from ravla.motion.paths import WAYPOINTS
-from ravla.motion.problems import TRAINING, Stage
+from ravla.motion.problems import TRAINING, KnownScene
 from ravla.motion.scenes import KINDS, new_scene
 
 PATHS = 8  # in a scene, at most
@@ -28,7 +28,6 @@ class Examples:
     clouds: np.ndarray  # float16 (scenes, POINTS, 3), without the arm, in random order
     paths: np.ndarray  # (n, WAYPOINTS, 7)
     scenes: np.ndarray  # (n,): each path's
-    experts: np.ndarray  # (n,): each path's, as a place in EXPERTS
 
     @classmethod
     def load(cls, folder: Path) -> "Examples":
@@ -42,7 +41,6 @@ class Examples:
             np.array([scene["cloud"] for scene in stored]),
             np.concatenate([scene["paths"] for scene in stored]),
             np.repeat(np.arange(len(stored)), [len(scene["paths"]) for scene in stored]),
-            np.concatenate([scene["experts"] for scene in stored]),
         )
 
 
@@ -63,21 +61,20 @@ def _file(folder: Path, number: int) -> Path:
 
 def _write_scene(folder: Path, seed: int, number: int) -> None:
     rng, kind = np.random.default_rng([TRAINING, seed, number]), KINDS[number % len(KINDS)]
-    stage, paths, experts = Stage(new_scene(kind, rng)), [], []
-    for problem in stage.problems(rng):
-        if solved := stage.solve(problem, rng):
+    known, paths, experts = KnownScene(new_scene(kind, rng)), [], []
+    for problem in known.problems(rng):
+        if solved := known.solve(problem, rng):
             experts.append(list(EXPERTS).index(solved[0]))
             paths.append(solved[1])
         if len(paths) == PATHS:
             break
     posture = paths[0][0] if paths else HOME
-    seen = without_arm(stage.world.cloud(posture, rng), posture, 0.0)
+    seen = without_arm(known.world.cloud(posture, rng), posture, 0.0)
     arrays = {
-        "solids": stage.scene.solids.astype(np.float32),
+        "solids": known.scene.solids.astype(np.float32),
         "cloud": np.resize(rng.permutation(seen), (POINTS, 3)).astype(np.float16),
         "paths": np.array(paths, np.float32).reshape(-1, WAYPOINTS, 7),
-        "experts": np.array(experts, np.uint8),
+        "experts": np.array(experts, np.uint8),  # each path's, as a place in EXPERTS
     }
-    write_tensors(
-        _file(folder, number), {name: torch.from_numpy(value) for name, value in arrays.items()}, {"kind": kind}
-    )
+    tensors = {name: torch.from_numpy(value) for name, value in arrays.items()}
+    write_tensors(_file(folder, number), tensors, {"kind": kind})

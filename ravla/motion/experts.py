@@ -24,10 +24,8 @@ def task_space(start: np.ndarray, goals: np.ndarray, scene: Obstacles, rng: np.r
     """The hand backs out, crosses over and approaches along its own axis. The joints follow, and are then refined."""
     ends = hand_pose(np.array([start, goals[0]]))
     routes = np.tile(np.eye(4), (ROUTES, WAYPOINTS, 1, 1))
-    shares = np.linspace(0, 1, WAYPOINTS)
-    routes[..., :3, :3] = Slerp([0, 1], Rotation.from_matrix(ends[:, :3, :3]))(
-        (1.5 * shares - 0.25).clip(0, 1)
-    ).as_matrix()
+    shares = (1.5 * np.linspace(0, 1, WAYPOINTS) - 0.25).clip(0, 1)
+    routes[..., :3, :3] = Slerp([0, 1], Rotation.from_matrix(ends[:, :3, :3]))(shares).as_matrix()
     for route in routes:
         out, back = ends[:, :3, 3] - ends[:, :3, 2] * rng.uniform(0.05, 0.35, (2, 1))
         middle = (out + back) / 2
@@ -38,7 +36,7 @@ def task_space(start: np.ndarray, goals: np.ndarray, scene: Obstacles, rng: np.r
         last = paths[:, step - 1]
         wish = capped((goals[0] - last) / (WAYPOINTS - step), 0.1)
         paths[:, step] = within_limits(last + towards(last, routes[:, step], wish))
-    return _smoothed(paths, ends[1], scene)
+    return next(clear_paths(paths, ends[1], scene), None)
 
 
 def joint_space(start: np.ndarray, goals: np.ndarray, scene: Obstacles, rng: np.random.Generator) -> np.ndarray | None:
@@ -47,7 +45,7 @@ def joint_space(start: np.ndarray, goals: np.ndarray, scene: Obstacles, rng: np.
     def free(one: np.ndarray, other: np.ndarray) -> bool:
         shares = np.linspace(1, 0, int(np.abs(other - one) @ LEVERS / EDGE_STRIDE) + 2)[:, None]
         postures = one + shares * (other - one)
-        return all(scene.pressure(part, CLEARANCE).gap.min() >= CLEARANCE for part in (postures[::5], postures))
+        return all(scene.proximity(part, CLEARANCE).gap.min() >= CLEARANCE for part in (postures[::5], postures))
 
     low, high = within_limits(arm().limits)
     if (found := connect(start, goals, rng.uniform(low, high, (ITERATIONS, 7)), free, BRANCH)) is None:
@@ -57,11 +55,7 @@ def joint_space(start: np.ndarray, goals: np.ndarray, scene: Obstacles, rng: np.
         cuts = np.sort(rng.uniform(0, marks[-1], 2))
         if free(*(short := at(found, marks, cuts))):
             found = np.concatenate([found[marks < cuts[0]], short, found[marks > cuts[1]]])
-    return _smoothed(found[None], hand_pose(goals[0]), scene)
+    return next(clear_paths(found[None], hand_pose(goals[0]), scene), None)
 
 
 EXPERTS: dict[str, Expert] = {"task-space": task_space, "joint-space": joint_space}
-
-
-def _smoothed(paths: np.ndarray, target: np.ndarray, scene: Obstacles) -> np.ndarray | None:
-    return next(clear_paths(paths, target, scene), None)

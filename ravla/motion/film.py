@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ravla.data import VideoWriter
-from ravla.motion.evaluation import Trial
+from ravla.motion.evaluation import MotionTrial
 from ravla.motion.franka import mujoco
 from ravla.motion.paths import lengths, spaced
 from ravla.motion.problems import unseen_problem
@@ -52,11 +52,11 @@ def save_video(path: Path, pictures: Iterable[np.ndarray]) -> None:
             video.add(picture)
 
 
-def filmed(results: Iterable[tuple[Trial, np.ndarray]]) -> Iterator[np.ndarray]:
+def filmed(results: Iterable[tuple[MotionTrial, np.ndarray]]) -> Iterator[np.ndarray]:
     """The trials, one after the other."""
     for trial, path in results:
-        _, stage, problem = unseen_problem(trial.seed)
-        with closing(Viewer(stage.world)) as viewer:
+        _, known, problem = unseen_problem(trial.seed)
+        with closing(Viewer(known.world)) as viewer:
             for joints in spaced(path, int(lengths(path)[-1] / SPEED) + 2):
                 yield (picture := viewer.picture(joints, problem.target))
         outcome = "success" if trial.success else "collision" if trial.collision else "did not arrive"

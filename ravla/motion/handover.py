@@ -7,12 +7,12 @@ import numpy as np
 
 from ravla.core.errors import ConfigError, ObservationError, RobotError
 from ravla.motion.inputs import checked_target
-from ravla.motion.planner import Planner, Robot
+from ravla.motion.planner import MotionRobot, Planner
 from ravla.policy.policy import Policy
 from ravla.policy.session import Output
 
 
-class SkilledRobot(Robot, Protocol):
+class SkilledRobot(MotionRobot, Protocol):
     def observe(self) -> tuple[Mapping[str, np.ndarray], np.ndarray]:
         """The images and the state, as `Policy.act` takes them."""
 

@@ -135,7 +135,7 @@ def add_risk(frames: np.ndarray, arm: Arm, risk: np.ndarray, grid: np.ndarray, o
 
 
 @compiled
-def fill_pressure(
+def fill_proximity(
     frames: np.ndarray,
     arm: Arm,
     points: np.ndarray,

@@ -36,7 +36,7 @@ def _distance(points: Tensor, solids: Tensor) -> Tensor:
 
 
 @dataclass
-class Sampler:
+class PathSampler:
     examples: Examples
     rows: np.ndarray  # of the paths that may be drawn
 
@@ -56,11 +56,11 @@ class Sampler:
 class MotionSamples(NamedTuple):
     joints: np.ndarray  # (B, 7): near a path
     obstacles: np.ndarray  # (B, cloud.obstacles, 3)
-    postures: np.ndarray  # (B, 3, 7), as `Sampler` draws them
+    postures: np.ndarray  # (B, 3, 7), as `PathSampler` draws them
     solids: np.ndarray  # (B, m, 8)
 
 
-class Objective(TrainingModule):
+class MotionObjective(TrainingModule):
     def __init__(self, network: MotionNetwork) -> None:
         super().__init__("network", [network], network.config.network)
         self.network, self.config = network, network.config
@@ -75,7 +75,7 @@ class Objective(TrainingModule):
         own = frames.index_select(1, rows[:, 4].long())
         return (own[..., :3] * rows[:, None, :3]).sum(-1) + own[..., 3]
 
-    def draw(self, sampler: Sampler, rng: np.random.Generator) -> MotionSamples:
+    def draw(self, sampler: PathSampler, rng: np.random.Generator) -> MotionSamples:
         settings, examples, count = self.config.loss, sampler.examples, self.config.network.batch
         scenes, postures = sampler.draw(count, rng)
         joints = within_limits(

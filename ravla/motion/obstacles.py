@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ravla.motion.franka import MOVING, arm
-from ravla.motion.kernels import add_risk, fill_nearest, fill_pressure
+from ravla.motion.kernels import add_risk, fill_nearest, fill_proximity
 from ravla.motion.kinematics import frames, places
 from ravla.motion.paths import STRIDE, dense
 
@@ -22,7 +22,7 @@ THIN = 0.008  # the side of a cube in which one remembered point is kept
 SHARED = 8  # postures that share a look-up in the exact check
 
 
-class Pressure(NamedTuple):
+class Proximity(NamedTuple):
     push: np.ndarray  # (..., 7): the way down the cost
     cost: np.ndarray
     gap: np.ndarray  # the least, in metres, up to the margin; below 0 in a collision
@@ -56,7 +56,7 @@ def thinned(points: np.ndarray) -> np.ndarray:
 
 
 class Obstacles:
-    risk: np.ndarray | None = None  # from `Sight.risk`; it adds to the cost, and changes no gap
+    risk: np.ndarray | None = None  # from `OccupancyMap.risk`; it adds to the cost, and changes no gap
 
     def __init__(self, points: np.ndarray, floor: float = 0.0) -> None:
         self.points, self.floor = np.ascontiguousarray(in_workspace(points, floor), float), float(floor)
@@ -74,28 +74,28 @@ class Obstacles:
     def tree(self) -> KDTree:
         return KDTree(self.points, leafsize=32, balanced_tree=False, compact_nodes=False)
 
-    def pressure(self, joints: np.ndarray, margin: float = MARGIN) -> Pressure:
-        """How the points, the floor and the arm itself press on each posture. Gaps are right to a few millimetres."""
+    def proximity(self, joints: np.ndarray, margin: float = MARGIN) -> Proximity:
+        """How near each posture is to the points, the floor and the arm itself. Gaps are right to a few mm."""
         poses = frames(joints).reshape(-1, 9, 4, 4)
         out = np.zeros((len(poses), 9))
-        fill_pressure(poses, arm(), self.points, *self._grid, self.floor, margin, out)
+        fill_proximity(poses, arm(), self.points, *self._grid, self.floor, margin, out)
         if self.risk is not None:
             add_risk(poses, arm(), self.risk, np.r_[WORKSPACE[0], RISK_CELL], out)
         out = out.reshape(*joints.shape[:-1], 9)
-        return Pressure(out[..., :7], out[..., 7], out[..., 8])
+        return Proximity(out[..., :7], out[..., 7], out[..., 8])
 
     def keeps(self, joints: np.ndarray, clearance: float) -> bool:
         """Whether all postures (n, 7) keep `clearance` from every point and the floor, and have no self-collision."""
-        if Obstacles(self.points[:0], self.floor).pressure(joints, clearance).gap.min() < clearance:
+        if Obstacles(self.points[:0], self.floor).proximity(joints, clearance).gap.min() < clearance:
             return False
         spheres = arm().spheres[arm().firsts[MOVING] :]
         centres, needed = places(joints, spheres), spheres[:, 3] + clearance
         # Most spheres are shown to be clear by one look-up for several postures.
         anchors, rows, limit = centres[::SHARED], np.arange(len(joints)) // SHARED, needed.max() + MARGIN
         known = self.tree.query(anchors, distance_upper_bound=limit)[0].clip(max=limit)
-        doubtful = known[rows] - np.linalg.norm(centres - anchors[rows], axis=-1) < needed
-        distances = self.tree.query(centres[doubtful], distance_upper_bound=needed.max())[0]
-        return bool((distances >= needed[doubtful.nonzero()[1]]).all())
+        unproven = known[rows] - np.linalg.norm(centres - anchors[rows], axis=-1) < needed
+        distances = self.tree.query(centres[unproven], distance_upper_bound=needed.max())[0]
+        return bool((distances >= needed[unproven.nonzero()[1]]).all())
 
     def clear(self, path: np.ndarray, clearance: float = CLEARANCE) -> bool:
         """Whether the arm touches nothing, nor itself, anywhere along `path`."""

@@ -6,20 +6,19 @@ from typing import Protocol
 
 import numpy as np
 
-from ravla.core.errors import CheckpointError, ConfigError
+from ravla.core.errors import CheckpointError, ConfigError, NoPathError
 from ravla.core.files import suggest
 from ravla.core.threads import one_thread
 from ravla.models.checkpoint import WEIGHTS
 from ravla.motion import starts
-from ravla.motion.errors import NoPathError
 from ravla.motion.inputs import checked_camera, checked_cloud, checked_joints, checked_target
 from ravla.motion.kinematics import arrived, as_pose, capped, within_limits
 from ravla.motion.library import LIBRARY, Library
 from ravla.motion.network import STEP, MotionNetwork
 from ravla.motion.obstacles import CLEARANCE, WORKSPACE, Obstacles, without_arm
+from ravla.motion.occupancy import OccupancyMap
 from ravla.motion.paths import split
 from ravla.motion.refinement import clear_paths, reach
-from ravla.motion.sight import Sight
 
 BUNDLED = Path(__file__).parent / "bundled"
 SOURCES = ("library", "line", "network")
@@ -31,7 +30,7 @@ MOST_LOOKS = 100
 NEAR = 0.05, 20  # metres and degrees within which the direct way is tried first
 
 
-class Robot(Protocol):
+class MotionRobot(Protocol):
     """What `Planner.move` needs of an arm and its depth camera."""
 
     def look(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -76,22 +75,23 @@ class Planner:
 
         Given the `camera`'s position, the path also avoids what the camera could not see.
         """
-        sight, joints = Sight(self.floor), checked_joints(joints)
-        sight.add(joints, checked_cloud(cloud), checked_camera(camera))
-        return self._plan(joints, checked_target(target), Obstacles(sight.points, self.floor), sight)
+        occupancy, joints = OccupancyMap(self.floor), checked_joints(joints)
+        occupancy.add(joints, checked_cloud(cloud), checked_camera(camera))
+        return self._plan(joints, checked_target(target), Obstacles(occupancy.points, self.floor), occupancy, None)
 
-    def move(self, robot: Robot, target: np.ndarray) -> None:
+    def move(self, robot: MotionRobot, target: np.ndarray) -> None:
         """Take `robot` to the target, looking again on the way, since the arm itself hides part of the scene.
 
         What was seen is remembered, and each stretch is clear of all of it. On `NoPathError` the arm has stopped.
         """
-        target, sight, rest = checked_target(target), Sight(self.floor), None
+        target, occupancy, rest = checked_target(target), OccupancyMap(self.floor), None
         for look in range(MOST_LOOKS):
             joints, cloud, camera = robot.look()
-            sight.add(joints := checked_joints(joints), checked_cloud(cloud), checked_camera(camera))
-            obstacles, path = Obstacles(sight.points, self.floor), None if rest is None else np.r_[joints[None], rest]
+            occupancy.add(joints := checked_joints(joints), checked_cloud(cloud), checked_camera(camera))
+            obstacles = Obstacles(occupancy.points, self.floor)
+            path = None if rest is None else np.r_[joints[None], rest]
             if path is None or not obstacles.clear(path):
-                path = self._plan(joints, target, obstacles, sight, path)
+                path = self._plan(joints, target, obstacles, occupancy, path)
             stretch, rest = split(path, min(FIRST_LOOK * (look + 1), LOOK_EVERY))
             robot.follow(stretch)
             if rest is None:
@@ -105,17 +105,17 @@ class Planner:
         obstacles = Obstacles(without_arm(checked_cloud(cloud), joints, self.floor), self.floor)
         step = self.network.step(joints, obstacles.points, checked_target(target), np.random.default_rng(0)) - joints
         for _ in range(8):
-            step = capped(step + capped(0.02 * obstacles.pressure(joints + step).push, STEP / 3), STEP)
+            step = capped(step + capped(0.02 * obstacles.proximity(joints + step).push, STEP / 3), STEP)
         after = within_limits(joints + step)
         return after if obstacles.clear(np.array([joints, after])) else joints
 
     @one_thread()
     def _plan(
-        self, joints: np.ndarray, target: np.ndarray, obstacles: Obstacles, sight: Sight, rest: np.ndarray | None = None
+        self, joints: np.ndarray, target: np.ndarray, obstacles: Obstacles, seen: OccupancyMap, rest: np.ndarray | None
     ) -> np.ndarray:
         if not obstacles.keeps(joints[None], CLEARANCE):
             raise NoPathError("The arm is too near an obstacle, the floor or itself to start. Move it clear by hand.")
-        risk, tried = sight.risk(), 0
+        risk, tried = seen.risk(), 0
         for weighed in [None] if risk is None else (caution * risk for caution in CAUTIONS):
             obstacles.risk = weighed
             for guesses in filter(len, self._guesses(joints, target, obstacles, rest)):

@@ -30,7 +30,7 @@ class Problem:
     goals: np.ndarray  # (n, 7): free postures at the target, nearest to the start first; for experts and baselines
 
 
-class Stage:
+class KnownScene:
     """A scene with all that is known of it."""
 
     def __init__(self, scene: Scene) -> None:
@@ -78,7 +78,7 @@ class Stage:
 
     def _reach(self, seeds: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         postures = reach(within_limits(seeds), targets, self.obstacles)
-        near = arrived(postures, targets) & (self.obstacles.pressure(postures).gap > ROOM)
+        near = arrived(postures, targets) & (self.obstacles.proximity(postures).gap > ROOM)
         near[near] = [self._free(posture) for posture in postures[near]]
         return postures, near
 
@@ -106,7 +106,7 @@ def on_target(joints: np.ndarray, problem: Problem) -> bool:
     return bool(arrived(joints, problem.target, 0.01, 15)) and holds(problem.region, hand_pose(joints)[:3, 3])
 
 
-def unseen_problem(seed: int) -> tuple[str, Stage, Problem]:
+def unseen_problem(seed: int) -> tuple[str, KnownScene, Problem]:
     """A problem that an expert solves, in a scene of its own. Seeds take the kinds of scene in turn.
 
     For four seeds in five, the straight line to the nearest goal must collide.
@@ -114,9 +114,9 @@ def unseen_problem(seed: int) -> tuple[str, Stage, Problem]:
     kind = KINDS[seed % len(KINDS)]
     for attempt in count():
         rng = np.random.default_rng([TESTING, seed, attempt])
-        stage = Stage(new_scene(kind, rng))
-        for problem in stage.problems(rng):
-            hard = seed % 5 == 0 or stage.world.collides(np.array([problem.start, problem.goals[0]]))
-            if hard and stage.solve(problem, rng):
-                return kind, stage, problem
+        known = KnownScene(new_scene(kind, rng))
+        for problem in known.problems(rng):
+            hard = seed % 5 == 0 or known.world.collides(np.array([problem.start, problem.goals[0]]))
+            if hard and known.solve(problem, rng):
+                return kind, known, problem
     raise AssertionError

@@ -25,7 +25,7 @@ def reach(seeds: np.ndarray, targets: np.ndarray, obstacles: Obstacles, steps: i
     """Inverse kinematics from `seeds` (..., 7), using the spare joint to keep clear. Some may not arrive."""
     joints = seeds
     for step in range(steps):
-        wish = capped(0.5 * obstacles.pressure(joints).push, 0.2) if steps // 3 <= step < steps - 3 else None
+        wish = capped(0.5 * obstacles.proximity(joints).push, 0.2) if steps // 3 <= step < steps - 3 else None
         joints = within_limits(joints + towards(joints, targets, wish))
     return joints
 
@@ -39,7 +39,7 @@ def refine(
     for step in range(steps):
         share = step * GOLDEN % 1  # each step looks elsewhere on the lines, so that no thin wall slips between
         looked_at = np.concatenate([paths[:, :-1] + share * np.diff(paths, axis=1), paths[:, -1:]], 1)
-        push, cost, _ = obstacles.pressure(looked_at)
+        push, cost, _ = obstacles.proximity(looked_at)
         passed_on = share * push[:, :-1]
         push[:, :-1] -= passed_on
         push[:, 1:] += passed_on
@@ -63,7 +63,7 @@ def clear_paths(
     for (steps, length), clearance in zip(ROUNDS, np.linspace(room, CLEARANCE, len(ROUNDS)), strict=True):
         paths, costs = refine(paths, target, obstacles, steps, length)
         order = costs.argsort()
-        hopeful = arrived(paths[:, -1], target) & (obstacles.pressure(paths).gap.min(1) >= clearance)
+        hopeful = arrived(paths[:, -1], target) & (obstacles.proximity(paths).gap.min(1) >= clearance)
         for best in order[hopeful[order]]:
             if obstacles.clear(paths[best], clearance):
                 yield paths[best]

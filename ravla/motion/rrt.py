@@ -7,7 +7,7 @@ import numpy as np
 Free = Callable[[np.ndarray, np.ndarray], bool]  # whether the straight line between two points is clear
 
 
-class Tree:
+class RandomTree:
     """Points, each joined by a free line to a parent, back to one of `roots`."""
 
     def __init__(self, roots: np.ndarray, free: Free, stride: float) -> None:
@@ -43,7 +43,7 @@ class Tree:
 
 def connect(start: np.ndarray, goals: np.ndarray, samples: np.ndarray, free: Free, stride: float) -> np.ndarray | None:
     """Waypoints at most `stride` apart, from `start` (d,) to one of `goals` (n, d). None once `samples` are used up."""
-    forward, backward = Tree(start[None], free, stride), Tree(goals, free, stride)
+    forward, backward = RandomTree(start[None], free, stride), RandomTree(goals, free, stride)
     explorer, other = forward, backward
     for sample in samples:
         if explorer.extend(sample) and other.reach(explorer.points[-1]):

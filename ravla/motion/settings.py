@@ -21,9 +21,8 @@ class CloudConfig:
 
 @dataclass
 class NetworkConfig:
-    centres: list[int] = field(
-        default_factory=lambda: [48, 12]
-    )  # of PointNet++'s two local stages; a global one follows
+    # Of PointNet++'s two local stages; a global one follows.
+    centres: list[int] = field(default_factory=lambda: [48, 12])
     radii: list[float] = field(default_factory=lambda: [0.15, 0.4])
     neighbours: int = number(8, 512)
     first: list[int] = field(default_factory=lambda: [16, 32])  # each stage's layer widths
@@ -48,7 +47,7 @@ class LossConfig:
 
 
 @dataclass
-class TrainConfig:
+class MotionTrainConfig:
     validation: float = number(0.02, 0.5, zero=True)  # the share of scenes held out
     save_every: int = 500
     seed: int = number(0, zero=True)
@@ -60,7 +59,7 @@ class MotionConfig(Trainable):
     cloud: CloudConfig = field(default_factory=CloudConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     loss: LossConfig = field(default_factory=LossConfig)
-    train: TrainConfig = field(default_factory=TrainConfig)
+    train: MotionTrainConfig = field(default_factory=MotionTrainConfig)
 
 
 def load_config(name_or_file: str | Path = "default", overrides: Sequence[str] = ()) -> MotionConfig:

@@ -50,5 +50,5 @@ def _fitted(
     """Those of `paths` whose new end is on the target, by how little they cost."""
     paths = within_limits(bent(paths, joints, ends)[arrived(ends, target, 0.02, 10)])
     paths[:, 0] = joints
-    costs = obstacles.pressure(paths).cost
+    costs = obstacles.proximity(paths).cost
     return paths[((costs.mean(1) + LENGTH_COST) * lengths(paths)[:, -1] + costs[:, -1]).argsort()]

@@ -12,7 +12,7 @@ from ravla.config import without_device
 from ravla.models.checkpoint import WEIGHTS
 from ravla.motion.examples import Examples
 from ravla.motion.library import Library
-from ravla.motion.losses import Objective, Sampler
+from ravla.motion.losses import MotionObjective, PathSampler
 from ravla.motion.network import MotionNetwork
 from ravla.motion.settings import MotionConfig
 from ravla.training.data import DataModule
@@ -29,8 +29,8 @@ def train(data: Path, folder: Path, config: MotionConfig) -> None:
     scenes = np.unique(examples.scenes)
     held = np.isin(examples.scenes, scenes[: int(config.train.validation * len(scenes))])
     torch.manual_seed(config.train.seed)
-    module = Objective(MotionNetwork(config))
-    training, validation = (partial(module.draw, Sampler(examples, np.flatnonzero(rows))) for rows in (~held, held))
+    module = MotionObjective(MotionNetwork(config))
+    training, validation = (partial(module.draw, PathSampler(examples, np.flatnonzero(rows))) for rows in (~held, held))
     run.fit(module, DataModule(training, validation if held.any() else None, config.train.seed))
 
     def save(folder: Path) -> None:

@@ -12,7 +12,7 @@ from ravla.motion.scenes import Scene
 from ravla.sim.rendering import cast_rays
 
 FIELD_OF_VIEW = 70  # degrees, from top to bottom of a 4:3 picture
-RESOLUTION = 160  # rows
+ROWS = 160
 NOISE = 0.0015  # of a depth, in metres
 JUDGED_EVERY = 0.004  # metres that any part of the arm moves, at most
 SOLID = 1 << len(BODIES)  # the collision bit of the scene; each of the arm's bodies has one below it
@@ -26,9 +26,9 @@ def look_from(eye: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _directions(rows: int) -> np.ndarray:
+def _directions() -> np.ndarray:
     height = np.tan(np.radians(FIELD_OF_VIEW / 2))
-    x, y = np.meshgrid(np.linspace(-1, 1, rows * 4 // 3) * height * 4 / 3, np.linspace(-1, 1, rows) * height)
+    x, y = np.meshgrid(np.linspace(-1, 1, ROWS * 4 // 3) * height * 4 / 3, np.linspace(-1, 1, ROWS) * height)
     rays = np.c_[x.ravel(), y.ravel(), -np.ones(x.size)]
     return rays / np.linalg.norm(rays, axis=1, keepdims=True)
 
@@ -68,17 +68,17 @@ class World:
                 return True
         return False
 
-    def cloud(self, joints: np.ndarray, rng: np.random.Generator, rows: int = RESOLUTION) -> np.ndarray:
+    def cloud(self, joints: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """(n, 3): what the depth camera sees, with noise. The arm is in it, and hides what lies behind."""
         self.place(joints)
         eye = self.scene.camera[0]
-        rays = _directions(rows) @ look_from(*self.scene.camera)[:3, :3].T
+        rays = _directions() @ look_from(*self.scene.camera)[:3, :3].T
         geoms, depths = cast_rays(self.model, self.data, eye, rays, 10.0)
         return (eye + rays * rng.normal(depths, NOISE)[:, None])[geoms >= 0]
 
 
 class SimulatedArm:
-    """A `Robot` in a `World`. It keeps its path for the judge, and the processor time that its camera took."""
+    """A `MotionRobot` in a `World`. It keeps its path for the judge, and the processor time that its camera took."""
 
     def __init__(self, world: World, joints: np.ndarray, seed: int = 0) -> None:
         self.world, self.path, self.camera_s, self._rng = world, joints[None], 0.0, np.random.default_rng(seed)

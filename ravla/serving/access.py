@@ -15,7 +15,7 @@ KEY_VARIABLE = "RAVLA_API_KEY"
 
 
 @dataclass(frozen=True)
-class Limits:
+class ServerLimits:
     message_bytes: int = wire.MAX_BYTES
     connections: int = 32
     patience_s: float = 20.0  # to finish a handshake or a message, to take a reply, and to answer a ping

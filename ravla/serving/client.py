@@ -1,22 +1,22 @@
 """A policy behind `ravla serve`, from the robot's side. Loads no torch."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import fields
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from websockets import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
 from ravla.buffer.observation import live_frames, live_state
+from ravla.core.errors import ServerError
 from ravla.robots.spec import RobotSpec
 from ravla.serving import wire
 from ravla.serving.access import key_header
-from ravla.serving.errors import ServerError
 from ravla.serving.reply import Images, Reply
 
 
-class RemotePolicy:
+class RemotePolicy(AbstractContextManager["RemotePolicy"]):
     def __init__(self, url: str, api_key: str | None = None, timeout_s: float = 30.0) -> None:
         """Connect to `ws://host:port` or `host:port`. Use it in a `with` block, or call `close`."""
         self.url, self.timeout_s = url if "://" in url else f"ws://{url}", timeout_s
@@ -37,9 +37,6 @@ class RemotePolicy:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

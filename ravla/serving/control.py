@@ -16,7 +16,7 @@ SPEED, MAX_SECONDS = 0.5, 120.0
 log = logging.getLogger(__name__)
 
 
-class Robot(Protocol):
+class DrivenRobot(Protocol):
     def observe(self) -> tuple[Images, np.ndarray]:
         """The present frames and state."""
 
@@ -28,7 +28,7 @@ class Robot(Protocol):
 
 
 @dataclass(frozen=True)
-class Report:
+class DriveReport:
     ending: Literal["done", "stopped", "out of time"]
     steps: int
     missed_ticks: int  # ticks whose whole period went by with no action sent
@@ -51,7 +51,7 @@ class Clock:
 
 
 def drive(
-    robot: Robot,
+    robot: DrivenRobot,
     policy: Actor,
     instruction: str | None = None,
     *,
@@ -60,7 +60,7 @@ def drive(
     min_confidence: float = MIN_CONFIDENCE,
     max_seconds: float = MAX_SECONDS,
     stop_requested: Callable[[], bool] = lambda: False,
-) -> Report:
+) -> DriveReport:
     """Run one episode at `speed` times the demonstrated rate. However it ends, the robot is stopped first.
 
     A dry run observes and plans, logs an action each second, and sends nothing. Raises `HaltError` as `Executor` does.
@@ -74,17 +74,17 @@ def drive(
             while time.monotonic() < deadline:
                 action = executor.next_action()
                 if action is None or stop_requested():
-                    return Report("done" if action is None else "stopped", steps, clock.missed)
+                    return DriveReport("done" if action is None else "stopped", steps, clock.missed)
                 if not dry_run:
                     robot.send(action, speed)
                 elif executor.reply and steps % max(round(rate), 1) == 0:
-                    shown = ", ".join(f"{value:.3g}" for value in action)
-                    log.info("Step %d would send %s (confidence %.2f).", steps, shown, executor.reply.confidence)
+                    listed = ", ".join(f"{value:.3g}" for value in action)
+                    log.info("Step %d would send %s (confidence %.2f).", steps, listed, executor.reply.confidence)
                 steps += 1
                 clock.wait()
-            return Report("out of time", steps, clock.missed)
+            return DriveReport("out of time", steps, clock.missed)
         except KeyboardInterrupt:
-            return Report("stopped", steps, clock.missed)
+            return DriveReport("stopped", steps, clock.missed)
         finally:
             if not dry_run:
                 robot.stop()

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from concurrent import futures
-from typing import Self
+from contextlib import AbstractContextManager
 
 import numpy as np
 
-from ravla.core.errors import ConfigError, RavlaError
-from ravla.serving.errors import HaltError
+from ravla.core.errors import ConfigError, HaltError, RavlaError
 from ravla.serving.reply import Actor, Images, Reply
 
 MIN_CONFIDENCE = 0.2
-DOUBTS = 3  # replies in a row with low confidence that halt a moving robot; one is enough before it moves
+UNSURE_REPLIES = 3  # replies in a row with low confidence that halt a moving robot; one is enough before it moves
 BLEND = 4  # steps over which a new chunk takes over from the old one
 
 
-class Executor:
+class Executor(AbstractContextManager["Executor"]):
     """One episode. Call `next_action` once a tick, and run what it returns."""
 
     def __init__(
@@ -41,14 +40,11 @@ class Executor:
         self._observe, self._worker = observe, worker or futures.ThreadPoolExecutor(1, "ravla-executor")
         self._plan = np.empty((0, self.spec.action_dim), np.float32)  # row 0 is for this tick
         self._pending: futures.Future[Reply] | None = None
-        self._asked_at = self._doubts = 0
+        self._asked_at = self._unsure = 0
         self._last: np.ndarray | None = None
         self._halt: HaltError | None = None
         self._dry_run = dry_run
         policy.reset()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -61,7 +57,7 @@ class Executor:
     def next_action(self) -> np.ndarray | None:
         """The (A,) action for this tick, or None once the task is done. Only the first call waits for the policy.
 
-        Raises `HaltError`, now and at every later call, if the policy raises, doubts, or is too slow; and after a
+        Raises `HaltError`, now and at every later call, if the policy raises, is unsure, or is too slow; and after a
         failure, once it has given the action that holds the robot where it is.
         """
         if self._halt:
@@ -106,8 +102,8 @@ class Executor:
         chunk = np.array(reply.chunk, np.float32)
         if chunk.shape[1:] != (self.spec.action_dim,) or not np.isfinite(chunk).all():
             raise HaltError(f"Got a chunk of shape {chunk.shape}; expected finite rows of {self.spec.action_dim}.")
-        self._doubts = 0 if reply.confidence >= self.min_confidence else self._doubts + 1
-        if not (reply.done or reply.failure) and self._doubts >= (DOUBTS if self.steps else 1):
+        self._unsure = 0 if reply.confidence >= self.min_confidence else self._unsure + 1
+        if not (reply.done or reply.failure) and self._unsure >= (UNSURE_REPLIES if self.steps else 1):
             raise HaltError(
                 f"The confidence is {reply.confidence:.2f}, below {self.min_confidence:g}: the scene is unlike the "
                 "demonstrations. Check the cameras and the objects, or demonstrate this case."

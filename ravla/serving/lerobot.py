@@ -47,8 +47,8 @@ class LeRobotArm:
         named = not any(name.endswith("]") for name in spec.state_names)  # and not merely numbered within a column
         self._state_keys, self._action_keys = list(spec.state_names * named) or joints, list(robot.action_features)
         if len(self._state_keys) != spec.state_dim or not set(self._state_keys) <= set(joints):
-            shown = list(spec.state_names) or f"{spec.state_dim} values"
-            raise RobotError(f"The robot reports {joints}; the demonstrations have {shown}. Record with this robot.")
+            listed = list(spec.state_names) or f"{spec.state_dim} values"
+            raise RobotError(f"The robot reports {joints}; the demonstrations have {listed}. Record with this robot.")
         if len(self._action_keys) != spec.action_dim:
             raise RobotError(
                 f"The robot takes {self._action_keys}; the demonstrations have {spec.action_dim} action values. "

@@ -15,11 +15,10 @@ from typing import Any, Self
 from websockets import CloseCode, ConnectionClosed, Request, Response, State
 from websockets.asyncio.server import ServerConnection, serve
 
-from ravla.core.errors import RavlaError
+from ravla.core.errors import MessageError, RavlaError, ServerError
 from ravla.policy.policy import Policy
 from ravla.serving import wire
-from ravla.serving.access import Limits, check_exposure, refusal
-from ravla.serving.errors import MessageError, ServerError
+from ravla.serving.access import ServerLimits, check_exposure, refusal
 from ravla.serving.local import LocalPolicy
 from ravla.serving.presets import find_preset
 from ravla.serving.reply import SILENCE_S
@@ -43,10 +42,10 @@ class Server:
         preset: str | None = None,
         instruction: str | None = None,
         silence_s: float = SILENCE_S,
-        limits: Limits | None = None,
+        limits: ServerLimits | None = None,
     ) -> None:
         check_exposure(host, api_key)
-        self.policy, self.host, self.port, self.limits = policy, host, port, limits or Limits()
+        self.policy, self.host, self.port, self.limits = policy, host, port, limits or ServerLimits()
         self._api_key, self._preset = api_key, find_preset(preset)
         self._preset.check(policy.buffer.spec)
         self._new_actor = lambda: LocalPolicy(policy, instruction, silence_s)

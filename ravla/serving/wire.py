@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import msgpack
 import numpy as np
 
-from ravla.serving.errors import MessageError
+from ravla.core.errors import MessageError
 
 MAX_BYTES = 16 << 20
 MAX_ENTRIES = 1024  # in one list or map

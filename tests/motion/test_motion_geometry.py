@@ -7,14 +7,14 @@ from scipy.spatial.distance import cdist
 
 from ravla.motion.franka import BODIES, HOME, MOVING, TIP, arm, moved, pose
 from ravla.motion.kinematics import arrived, hand_pose, places
-from ravla.motion.losses import Objective, signed_distance
+from ravla.motion.losses import MotionObjective, signed_distance
 from ravla.motion.network import MotionNetwork
 from ravla.motion.obstacles import MARGIN, Obstacles, without_arm
+from ravla.motion.occupancy import OccupancyMap
 from ravla.motion.paths import STRIDE, dense, split
 from ravla.motion.refinement import reach
 from ravla.motion.scenes import DOWN, KINDS, Scene, block, new_scene, surface
 from ravla.motion.settings import MotionConfig
-from ravla.motion.sight import Sight
 from ravla.motion.world import World
 
 CAMERA = np.array([[1.5, 0, 0.4], [0, 0, 0.4]])
@@ -27,7 +27,7 @@ def exact_gaps(joints, points):
 
 
 def test_three_kinematics_agree():
-    world, objective = World(Scene(np.empty((0, 8)), CAMERA)), Objective(MotionNetwork(MotionConfig()))
+    world, objective = World(Scene(np.empty((0, 8)), CAMERA)), MotionObjective(MotionNetwork(MotionConfig()))
     for joints in POSTURES[:5]:
         world.place(joints)
         tip = world.data.body(TIP)
@@ -63,15 +63,15 @@ def test_the_exact_check_and_the_estimate_against_brute_force():
     assert gaps[0] > MARGIN and gaps.min() < 0
     for end in range(1, len(path), 3):
         assert obstacles.keeps(path[:end], 0.01) == (gaps[:end].min() >= 0.01)
-    error = (obstacles.pressure(path).gap - gaps.clip(max=MARGIN))[gaps > 0]
+    error = (obstacles.proximity(path).gap - gaps.clip(max=MARGIN))[gaps > 0]
     assert error.min() > -1e-9 and error.max() < 0.008
 
 
 def test_the_push_is_the_way_down_the_cost():
     obstacles = Obstacles(hand_pose(HOME)[None, :3, 3] + [0.03, 0.02, 0])
-    slopes = [np.subtract(*obstacles.pressure(np.array([HOME - h, HOME + h])).cost) / 2e-6 for h in 1e-6 * np.eye(7)]
+    slopes = [np.subtract(*obstacles.proximity(np.array([HOME - h, HOME + h])).cost) / 2e-6 for h in 1e-6 * np.eye(7)]
     assert np.abs(slopes).max() > 0.05
-    assert np.allclose(obstacles.pressure(HOME).push, slopes, atol=1e-4)
+    assert np.allclose(obstacles.proximity(HOME).push, slopes, atol=1e-4)
 
 
 def test_no_part_moves_further_than_the_stride_between_checks():
@@ -101,12 +101,14 @@ def test_the_camera_sees_only_what_faces_it_and_the_rest_is_a_risk():
     assert len(seen) > 500 and (np.abs(seen - box[:3]) < box[3:6] + 0.01).all()
     assert not ((seen[:, 0] < 0.68) & (seen[:, 1] < -0.32)).any()
 
-    sight, obstacles = Sight(0), Obstacles(np.empty((0, 3)))
-    sight.add(HOME, cloud, CAMERA[0])
+    occupancy, obstacles = OccupancyMap(0), Obstacles(np.empty((0, 3)))
+    occupancy.add(HOME, cloud, CAMERA[0])
     hidden, shown = (reach(HOME, pose(DOWN, np.array([0.45, y, 0.3])), obstacles) for y in (-0.5, -0.1))
-    obstacles.risk = sight.risk()
-    assert obstacles.pressure(hidden).cost > 5 * obstacles.pressure(shown).cost
+    obstacles.risk = occupancy.risk()
+    assert obstacles.proximity(hidden).cost > 5 * obstacles.proximity(shown).cost
     behind = moved(pose(np.diag([-1, 1, 1]), [0, -0.8, 0]), CAMERA[:1])[0]
-    sight.add(HOME, World(Scene(box[None], np.array([behind, box[:3]]))).cloud(HOME, np.random.default_rng(0)), behind)
-    before, obstacles.risk = obstacles.pressure(hidden).cost, sight.risk()
-    assert obstacles.pressure(hidden).cost < before / 2
+    occupancy.add(
+        HOME, World(Scene(box[None], np.array([behind, box[:3]]))).cloud(HOME, np.random.default_rng(0)), behind
+    )
+    before, obstacles.risk = obstacles.proximity(hidden).cost, occupancy.risk()
+    assert obstacles.proximity(hidden).cost < before / 2

@@ -14,7 +14,7 @@ from ravla.motion.examples import Examples
 from ravla.motion.experts import EXPERTS
 from ravla.motion.franka import HOME, arm
 from ravla.motion.kinematics import hand_pose
-from ravla.motion.losses import Objective, Sampler
+from ravla.motion.losses import MotionObjective, PathSampler
 from ravla.motion.network import OBSTACLE, ROBOT, TARGET, MotionNetwork, SetAbstraction
 from ravla.motion.paths import spaced
 from ravla.motion.problems import on_target, rejection, unseen_problem
@@ -44,17 +44,17 @@ def data(tmp_path_factory, _in_this_process):
 
 
 def test_both_experts_solve_a_cubby_and_repeat_themselves():
-    kind, stage, problem = unseen_problem(700_009)
+    kind, known, problem = unseen_problem(700_009)
     assert kind == "cubby"
     for expert in EXPERTS.values():
-        path, again = (expert(problem.start, problem.goals, stage.obstacles, np.random.default_rng(0)) for _ in "12")
-        assert rejection(path, problem.target, stage.world) is None and on_target(path[-1], problem)
+        path, again = (expert(problem.start, problem.goals, known.obstacles, np.random.default_rng(0)) for _ in "12")
+        assert rejection(path, problem.target, known.world) is None and on_target(path[-1], problem)
         assert np.array_equal(path, again)
     line = spaced(np.array([problem.start, problem.goals[0]]))
     shaken, stretched = path.copy(), path.copy()
     shaken[10, 6] += 0.1 * np.sign(-path[10, 6])
     stretched[:, 6] += 6
-    reasons = [rejection(wrong, problem.target, stage.world) for wrong in (line, shaken, stretched, path[:16])]
+    reasons = [rejection(wrong, problem.target, known.world) for wrong in (line, shaken, stretched, path[:16])]
     assert reasons == ["collision", "jerk", "limits", "miss"]
 
 
@@ -79,7 +79,7 @@ def test_workers_cap_the_pool(data, monkeypatch):
 
 def test_bfloat16_autocast_gives_the_same_loss_and_reaches_every_weight(data):
     stored, network = Examples.load(data), MotionNetwork(load_config("default", ["network.batch=8"]))
-    objective, sampler = Objective(network), Sampler(stored, np.arange(len(stored.paths)))
+    objective, sampler = MotionObjective(network), PathSampler(stored, np.arange(len(stored.paths)))
     samples = objective.draw(sampler, np.random.default_rng(0))
     exact = objective(samples)["loss"]
     with torch.autocast("cpu", torch.bfloat16):
@@ -97,11 +97,11 @@ def test_training_lowers_the_loss_and_leaves_a_planner(data, tmp_path):
     planner, stored = Planner.load(tmp_path), Examples.load(data)
     assert planner.library.segments == 2 * len(stored.paths)
     sampler, networks = (
-        Sampler(stored, np.arange(len(stored.paths))),
+        PathSampler(stored, np.arange(len(stored.paths))),
         [MotionNetwork(planner.network.config), planner.network],
     )
-    samples = Objective(planner.network).draw(sampler, np.random.default_rng(1))
-    fresh, trained = (Objective(network)(samples)["matching"] for network in networks)
+    samples = MotionObjective(planner.network).draw(sampler, np.random.default_rng(1))
+    fresh, trained = (MotionObjective(network)(samples)["matching"] for network in networks)
     assert trained < 0.6 * fresh
     assert ravla("train", data, "-o", tmp_path, *settings) == 0
     assert ravla("train", data, "-o", tmp_path, "network.steps=2") == 2
@@ -109,11 +109,11 @@ def test_training_lowers_the_loss_and_leaves_a_planner(data, tmp_path):
 
 def test_the_collision_loss_reaches_the_weights_only_near_a_solid(data):
     stored, network = Examples.load(data), MotionNetwork(load_config())
-    sampler = Sampler(stored, np.arange(len(stored.paths)))
+    sampler = PathSampler(stored, np.arange(len(stored.paths)))
     for lift, expected in ((0.1, True), (50, False)):
         stored.solids[..., 2] += lift
         network.zero_grad()
-        objective = Objective(network)
+        objective = MotionObjective(network)
         objective(objective.draw(sampler, np.random.default_rng(0)))["collision"].backward()
         assert bool(network.first.mlp[0].weight.grad.any()) == expected
 

@@ -5,7 +5,7 @@ import pytest
 
 from ravla.core.errors import CheckpointError, ConfigError, ObservationError
 from ravla.motion import HOME, NoPathError, Planner, hand_pose
-from ravla.motion.evaluation import Setup, run_seed
+from ravla.motion.evaluation import MotionSetup, run_seed
 from ravla.motion.franka import pose
 from ravla.motion.kinematics import arrived
 from ravla.motion.library import LIBRARY, Library
@@ -88,7 +88,7 @@ def test_the_library_finds_a_path_by_its_scene_and_in_reverse():
 
 def test_unseen_problems_are_solved_where_a_straight_line_collides():
     for seed in (700_001, 700_002, 700_003):
-        (ours, _), (line, _) = run_seed([Setup(), Setup("straight")], seed)
+        (ours, _), (line, _) = run_seed([MotionSetup(), MotionSetup("straight")], seed)
         assert ours.success and not ours.collision
         assert line.collision and not line.success
 

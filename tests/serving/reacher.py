@@ -35,7 +35,7 @@ class Pixels(Backbone):
 
 
 class Reacher:
-    """A `ravla.serving.Robot`. Its first camera shows goal and hand; values past the second copy the first two."""
+    """A `DrivenRobot`. Its first camera shows goal and hand; values past the second copy the first two."""
 
     def __init__(self, goal=LEFT, spec=SPEC):
         self.spec, self.goal = spec, np.resize(np.float32(goal), spec.state_dim)

@@ -13,7 +13,7 @@ from ravla.core.errors import ConfigError, InstructionError
 from ravla.models import compiled
 from ravla.policy import buffer
 from ravla.policy.session import Session
-from ravla.serving import Limits, Recorder, RemotePolicy, Server, ServerError, wire
+from ravla.serving import Recorder, RemotePolicy, Server, ServerError, ServerLimits, wire
 from ravla.serving.access import check_exposure
 
 
@@ -171,7 +171,7 @@ def test_web_pages_cannot_connect(serve, join, origin):
 
 
 def test_connections_are_limited_and_freed(serve, join):
-    server = serve(limits=Limits(connections=1))
+    server = serve(limits=ServerLimits(connections=1))
     with RemotePolicy(server.url), pytest.raises(ServerError, match=r"503.*All 1 connections"):
         RemotePolicy(server.url)
     assert "actions" in join(server).infer(request(Reacher()))
@@ -184,7 +184,7 @@ def test_a_port_in_use_is_a_clear_error(serve):
 
 @pytest.mark.parametrize(("content", "code"), [(b"\xc1", 1008), ("hello", 1008), (bytes(20_001), 1009)], ids=range(3))
 def test_a_bad_client_is_refused_and_the_others_go_on(serve, join, content, code):
-    server = serve(limits=Limits(message_bytes=20_000))
+    server = serve(limits=ServerLimits(message_bytes=20_000))
     good, bad = join(server), join(server)
     bad.socket.send(content)
     if code == 1008:
@@ -195,7 +195,7 @@ def test_a_bad_client_is_refused_and_the_others_go_on(serve, join, content, code
 
 
 def test_slow_clients_are_dropped_and_the_others_go_on(serve, join):
-    server = serve(limits=Limits(patience_s=1))
+    server = serve(limits=ServerLimits(patience_s=1))
     good, unfinished, stalled = join(server), join(server), join(server)
     with socket.create_connection((server.host, server.port), 30) as mute:
         stalled.socket.socket.sendall(b"\x82\xfe\xff\xff")  # the start of a frame, and then nothing

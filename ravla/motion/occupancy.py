@@ -3,7 +3,7 @@
 Only seen points forbid a path. But furniture goes on behind whatever hides it, so hidden space near them is a risk.
 """
 
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 from scipy import ndimage
@@ -25,12 +25,12 @@ def _polar(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return around * BINS + up, np.sqrt(level * level + z * z)
 
 
-@lru_cache(maxsize=1)
+@cache
 def _nodes() -> np.ndarray:
     return (WORKSPACE[0] + RISK_CELL * np.indices(SHAPE).reshape(3, -1).T).astype(np.float32)
 
 
-class Sight:
+class OccupancyMap:
     def __init__(self, floor: float) -> None:
         self.floor, self.points = floor, np.empty((0, 3))
         self._hidden: np.ndarray | None = None  # the nodes that no look has shown
