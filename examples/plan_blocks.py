@@ -12,7 +12,7 @@ GOAL = "stack the red block on the blue one"
 with closing(BlockWorld(["red block", "blue block"])) as world:
     policy, planner = ravla.Policy.load(), Planner.load()
     world.reset(0)
-    for skill in skills_for(world.table.arrangement().objects):
+    for skill in skills_for(world.table.arrangement().things):
         policy.teach(list(world.demonstrations(skill)))
     skills = Skills(policy)
 

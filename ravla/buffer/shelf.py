@@ -61,7 +61,7 @@ class Folder:
         return total
 
 
-class Memory:
+class InMemory:
     def __init__(self) -> None:
         self._files: dict[str, bytes] = {}
 
@@ -94,7 +94,7 @@ class Memory:
         return sum(len(content) for name, content in self._files.items() if name.startswith(folder))
 
 
-Shelf = Folder | Memory
+Shelf = Folder | InMemory
 
 
 def show_bytes(count: int) -> str:

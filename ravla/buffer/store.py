@@ -17,7 +17,7 @@ from typing import Any
 from ravla.buffer.aliases import delete_alias, read_aliases, write_alias
 from ravla.buffer.instructions import check_wording, listed, normalised, same_wording
 from ravla.buffer.records import read_summary, write_summary
-from ravla.buffer.shelf import Folder, Memory, Shelf
+from ravla.buffer.shelf import Folder, InMemory, Shelf
 from ravla.buffer.stored import EpisodeRemovedError, Packed, StoredEpisode, episode_file
 from ravla.core.errors import ConfigError, DataError, EmptyBufferError, InstructionError, StoreError
 from ravla.robots.episode import Episode
@@ -43,7 +43,7 @@ class Store:
     def __init__(self, path: str | Path | None, *, create: bool = True) -> None:
         """With no path the episodes stay in memory. A new buffer is written when its first episode is added."""
         self.path = None if path is None else Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
-        self.shelf: Shelf = Memory() if self.path is None else Folder(self.path)
+        self.shelf: Shelf = InMemory() if self.path is None else Folder(self.path)
         self._spec: RobotSpec | None = None
         self._header = b""  # as it was when the spec was read
         self._known: dict[str, StoredEpisode] = {}

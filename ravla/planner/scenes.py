@@ -37,7 +37,7 @@ class LabelledScene:
 
 
 def shuffled(arrangement: Arrangement, rng: np.random.Generator) -> list[str]:
-    return [str(obj) for obj in rng.permutation(arrangement.objects)]
+    return [str(obj) for obj in rng.permutation(arrangement.things)]
 
 
 def photograph(table: Table, backbone: Backbone, objects: Sequence[str]) -> EncodedObservation:

@@ -45,16 +45,16 @@ class Quiz:
 
     def _nameable(self) -> list[str]:
         """What is there, and sometimes a block that is not."""
-        return list(dict.fromkeys(self.arrangement.objects + [self._any(BLOCKS)] * (not self.letters)))
+        return list(dict.fromkeys(self.arrangement.things + [self._any(BLOCKS)] * (not self.letters)))
 
     def colour(self) -> Question:
         now = self.arrangement
         if self.letters and self.rng.random() < 0.3:
-            obj = self._any(now.objects)
+            obj = self._any(now.things)
             return f"What colour is the {obj}?", obj.split()[0]
         if self.rng.random() < 0.15:
             return "What colour is in the hand?", (now.held or "none").split()[0]
-        obj = self._balanced(now.objects, lambda obj: bool(now.above(obj)))
+        obj = self._balanced(now.things, lambda obj: bool(now.above(obj)))
         return f"What colour is on the {obj}?", (*now.above(obj), "none")[0].split()[0]
 
     def place(self) -> Question:
@@ -62,7 +62,7 @@ class Quiz:
         return f"Where is the {obj}?", SIDES[np.digitize(self.places[obj][0], [-THIRD, THIRD])]
 
     def relation(self) -> Question:
-        pairs = list(permutations(self.arrangement.objects, 2))
+        pairs = list(permutations(self.arrangement.things, 2))
         apart = [(a, b) for a, b in pairs if abs(self.places[a][0] - self.places[b][0]) > THIRD]
         if apart and self.rng.random() < 0.3:
             a, b = self._any(apart)
@@ -72,7 +72,7 @@ class Quiz:
 
     def feasibility(self) -> Question:
         """Of a plan of two steps."""
-        now, skills = self.arrangement, skills_for(self.arrangement.objects)
+        now, skills = self.arrangement, skills_for(self.arrangement.things)
 
         def feasible(plan: tuple[str, ...]) -> bool:
             return (after := now.after(plan[0])) is not None and after.after(plan[1]) is not None
@@ -97,7 +97,7 @@ class Quiz:
 
     def status(self) -> Question:
         if self.rng.random() < 0.08:  # a goal from another world
-            odd = Goal(f"{self._any(OTHER_COLOURS)} block", self._any([None, *self.arrangement.objects]))
+            odd = Goal(f"{self._any(OTHER_COLOURS)} block", self._any([None, *self.arrangement.things]))
             return STATUS.format(self._any([self.worded(odd), self._any(list(TRAIN.values()))])), IMPOSSIBLE
         objects = self._nameable()
         goals = [Goal(obj) for obj in objects] + [Goal(*pair) for pair in permutations(objects, 2)]

@@ -65,10 +65,8 @@ class Arrangement:
         return cls(tuple(towers), objects[0] if holding else None)
 
     @property
-    def objects(self) -> list[str]:
+    def things(self) -> list[str]:
         return [obj for tower in self.towers for obj in tower] + ([self.held] if self.held else [])
-
-    things = objects  # the name in the released examples
 
     def above(self, obj: str) -> tuple[str, ...]:
         """What stands on `obj`, from the lowest up."""
@@ -104,7 +102,7 @@ class Arrangement:
 
     def plan(self, goal: Goal) -> list[str] | None:
         """The shortest plan that sets aside what is in the way, or None if something that `goal` names is missing."""
-        if not {goal.obj, goal.base or goal.obj} <= set(self.objects) or goal.obj == goal.base:
+        if not {goal.obj, goal.base or goal.obj} <= set(self.things) or goal.obj == goal.base:
             return None
         if self.meets(goal):
             return []

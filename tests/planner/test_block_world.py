@@ -9,7 +9,7 @@ from ravla.sim.blocks_table import AREA
 def test_seeds_repeat_and_differ_and_fill_the_area(world):
     def places(seed):
         world.reset(seed)
-        return np.array([world.table.where(obj) for obj in sorted(world.table.arrangement().objects)])
+        return np.array([world.table.where(obj) for obj in sorted(world.table.arrangement().things)])
 
     first, others = places(0), np.vstack([places(seed) for seed in range(1, 40)])
     assert np.array_equal(first, places(0))
