@@ -16,7 +16,7 @@ test: .venv/for-tests gl
 	OMP_NUM_THREADS=1 $(BIN)/pytest
 
 test-lerobot: .venv-lerobot/for-tests
-	OMP_NUM_THREADS=1 .venv-lerobot/bin/pytest tests/*/test_their_*.py tests/serving/test_lerobot_robots.py
+	OMP_NUM_THREADS=1 .venv-lerobot/bin/pytest $(shell find tests -name 'test_their_*.py' -o -name test_lerobot_robots.py)
 
 .uv/bin/uv:
 	python3 -m venv .uv

@@ -1,8 +1,5 @@
 """Teach a robot a new task with three demonstrations, in seconds, with no retraining."""
 
-from importlib import import_module
-from typing import Any
-
 from ravla.core.errors import RavlaError
 from ravla.core.lazy import lazy_names
 from ravla.robots.episode import Episode

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from reacher import RIGHT, Reacher, command_options, demonstration, request, taught
 
+from ravla.buffer.tasks import RECHECK_S
 from ravla.cli import main
 from ravla.data import write_lerobot
-from ravla.policy.buffer import RECHECK_S
 from ravla.serving import RemotePolicy, ServerError
 from ravla.serving.keyboard import Keyboard
 

@@ -71,13 +71,17 @@ def demonstration(actions="absolute", shift=0.0, pace=1, instruction=TASK):
     return Episode(frames, np.stack(states), np.stack(commands), instruction, FPS, spec_of(actions))
 
 
-def bare(path=None, checkpoint=None, method=None):
+def bare(path=None):
+    return untaught(path).buffer
+
+
+def untaught(path=None, checkpoint=None, method=None):
     return Policy(Store(path), checkpoint or Checkpoint(Config(backbone=BACKBONE)), method)
 
 
 def untrained(actions="absolute", context="aimed"):
     """A checkpoint that knows the robot at twice the pace of `taught`, with random weights."""
-    buffer, spec = bare().buffer, spec_of(actions)
+    buffer, spec = bare(), spec_of(actions)
     buffer.add(shown := [demonstration(actions, shift) for shift in (-2, 2)])
     config = Config(backbone=BACKBONE, expert=replace(ExpertConfig(), context=context))
     torch.manual_seed(0)
@@ -87,7 +91,7 @@ def untrained(actions="absolute", context="aimed"):
 
 
 def taught(actions="absolute", method="track", checkpoint=None, pace=1, path=None):
-    policy = bare(path, checkpoint, method)
+    policy = untaught(path, checkpoint, method)
     policy.teach([demonstration(actions, shift, pace) for shift in (-1, 0, 1)])
     return policy
 

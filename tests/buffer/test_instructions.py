@@ -4,7 +4,7 @@ import shlex
 import unicodedata
 
 import pytest
-from picker import TASK, Picker, bare, demonstration
+from picker import TASK, Picker, bare, demonstration, untaught
 
 from ravla.buffer.instructions import resolve
 from ravla.buffer.store import Store
@@ -61,7 +61,7 @@ def test_an_instruction_must_be_text(instruction):
 
 
 def test_the_refusal_gives_a_command_that_makes_the_alias_for_a_running_policy(tmp_path):
-    policy, wording = bare(tmp_path), "grab Bob's $block"
+    policy, wording = untaught(tmp_path), "grab Bob's $block"
     policy.teach([demonstration(), demonstration(instruction="wave")])
     with pytest.raises(InstructionError, match=f"nearest in spelling is '{TASK}'") as refusal:
         policy.act(*Picker().observe(), wording)

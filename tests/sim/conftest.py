@@ -6,20 +6,9 @@ import h5py
 import numpy as np
 import pytest
 
-from ravla.cli import main
 from ravla.sim import make_simulator
 
 sys.path.append(str(Path(__file__).parents[2] / "experiments"))
-
-
-@pytest.fixture
-def ravla(capfd):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
-        return ended.value.code, *capfd.readouterr()
-
-    return run
 
 
 @pytest.fixture(scope="session")

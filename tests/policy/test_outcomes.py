@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 import numpy as np
 import pytest
-from picker import GOAL, SHUT, TASK, Picker, bare, demonstration, play, taught, untrained
+from picker import GOAL, SHUT, TASK, Picker, bare, demonstration, play, taught, untaught, untrained
 
 from ravla import Episode, RavlaError
 from ravla.serving import Executor, HaltError, LocalPolicy, drive
@@ -90,7 +90,7 @@ def test_the_limits_are_the_tasks_and_not_the_checkpoints(actions):
 
 
 def from_tables(paths, actions, **names):
-    policy, frames = bare(), np.full((len(actions[0]), 8, 8, 3), 90, np.uint8)
+    policy, frames = untaught(), np.full((len(actions[0]), 8, 8, 3), 90, np.uint8)
     rows = zip(paths, actions, strict=True)
     policy.teach([Episode({"top": frames}, states, sent, TASK, 20, "arm", **names) for states, sent in rows])
     return policy, {"top": frames[0]}

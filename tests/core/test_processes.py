@@ -13,7 +13,7 @@ from ravla.core.processes import worker_pool
 def test_triton_is_loaded_before_a_simulator_can_draw(env, tmp_path):
     (tmp_path / "triton.py").write_text("import sys; print('mujoco' in sys.modules)")
     script = f"from ravla.sim import make_simulator; make_simulator({env!r}).close()"
-    variables, root = os.environ | {"PYTHONPATH": str(tmp_path)}, Path(__file__).parents[1]
+    variables, root = os.environ | {"PYTHONPATH": str(tmp_path)}, Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", script], env=variables, cwd=root, text=True) == "False\n"
 
 

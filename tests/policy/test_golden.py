@@ -1,6 +1,6 @@
 """The chunks that each method gives on fixed inputs, to 1% of an action's spread.
 
-`chunks.json` changes only with a method's intended behaviour: `python tests/golden/test_golden.py` writes it again.
+`golden.json` changes only with a method's intended behaviour: `python tests/policy/test_golden.py` writes it again.
 """
 
 import json
@@ -15,8 +15,9 @@ import torch
 
 from ravla import Policy
 from ravla.core.tensors import read_tensors, write_tensors
+from ravla.models.backbones.table import _load
 
-GOLDEN, RELEASED = Path(__file__).with_name("chunks.json"), Path(__file__).parents[1] / "released/format-1"
+GOLDEN, RELEASED = Path(__file__).with_name("golden.json"), Path(__file__).parents[1] / "released/format-1"
 BACKBONE = "examples.patch_backbone:make"
 # Checkpoint, buffer, method and settings. "prompt" is the weights of "paper", read as if trained for the prompt.
 CASES = [
@@ -67,7 +68,9 @@ def run(case, files):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    return copy_files(tmp_path_factory.mktemp("golden"))
+    _load.cache_clear()  # a backbone keeps the precision that it was loaded in
+    yield copy_files(tmp_path_factory.mktemp("golden"))
+    _load.cache_clear()
 
 
 @pytest.mark.parametrize("case", CASES)

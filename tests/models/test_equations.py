@@ -8,7 +8,6 @@ import torch
 
 from ravla.backbones import Shape
 from ravla.config import ExpertConfig
-from ravla.evaluation.scores import wilson
 from ravla.models.comparer import SoftMatch
 from ravla.models.context import layer_ranks
 from ravla.models.flow import adherence_loss, field_error, integrate, sample_times
@@ -82,7 +81,3 @@ def test_the_written_out_gradient_of_soft_matching():
     queries, keys = (torch.randn(2, 4, 3, dtype=torch.double, requires_grad=True) for _ in range(2))
     inputs = queries, keys, torch.randn(4, 3, dtype=torch.double), torch.tensor([[0, 1], [5, 6], [8, 11], [12, 15]])
     assert torch.autograd.gradcheck(SoftMatch.apply, inputs)
-
-
-def test_wilson_interval():
-    assert wilson(8, 10) == pytest.approx((0.490, 0.943), abs=1e-3)

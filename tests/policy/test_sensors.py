@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from picker import BLOCK, FPS, TASK, Picker, bare, demonstration, play, taught, untrained
+from picker import BLOCK, FPS, TASK, Picker, demonstration, play, taught, untaught, untrained
 
 from ravla import RavlaError
 from ravla.serving import Executor, HaltError, LocalPolicy, RemotePolicy, Server, ServerError
@@ -93,7 +93,7 @@ def test_a_slow_camera_and_a_robot_that_waits_are_no_faults(policy):
 
 @pytest.mark.parametrize("frame", [np.zeros((48, 48, 3), np.uint8), demonstration().images["top"][0]])
 def test_a_camera_that_was_always_dark_or_still_is_no_fault(frame):
-    policy, shown = bare(), demonstration()
+    policy, shown = untaught(), demonstration()
     policy.teach([replace(shown, images={**shown.images, "top": [frame] * len(shown)})])
     assert play(policy, Picker(), lambda images, state, _: (images | {"top": frame}, state)).done
 

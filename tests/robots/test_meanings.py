@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from picker import BACKBONE, bare, demonstration
+from picker import BACKBONE, bare, demonstration, untaught
 
 from ravla import Episode, RobotSpec
 from ravla.buffer.store import Store
@@ -77,7 +77,7 @@ def test_a_false_start_decides_nothing(tmp_path, capsys):
         ["absolute"],
         ["absolute,", "gripper"],
     ]
-    (policy := bare()).teach(tmp_path / "shown")
+    (policy := untaught()).teach(tmp_path / "shown")
     assert policy.buffer.spec == Store(tmp_path / "buffer").spec
 
 
