@@ -3,6 +3,9 @@ BIN := .venv/bin
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 INSTALL = $(UV) pip install --quiet --python $(@D)
 
+# uv compiles nothing as it installs, so with this set, as in many containers, each process would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-lerobot gl
 
 demo: .venv/for-demo gl

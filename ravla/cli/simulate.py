@@ -16,7 +16,7 @@ from ravla.core.progress import track
 def demo(
     output: Annotated[Path, Option("-o", "--output", help="The folder for all that it makes.")] = Path("ravla-demo"),
     env: Annotated[str, Option(help="The task to teach.")] = "metaworld/shelf-place-v3",
-    trials: Annotated[int, Option(min=1, help="Trials for each method.")] = 10,
+    trials: Annotated[int | None, Option(min=1, help="For each method; by default 10, and 4 for a baseline.")] = None,
     workers: Workers = None,
     device: Device = None,
     json: Json = False,

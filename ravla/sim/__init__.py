@@ -64,6 +64,8 @@ def demonstrations(simulator: Simulator, seed: int = 0) -> Iterator[Episode]:
     for attempt in count(seed):
         if attempt - last_success > MAX_FAILURES:
             raise SimulatorError(f"The scripted expert failed {MAX_FAILURES} times in a row, up to seed {attempt}.")
+        if simulator.expert_fails(attempt):
+            continue
         simulator.reset(attempt)
         seen: list[Observation] = []
         actions: list[np.ndarray] = []

@@ -40,5 +40,9 @@ class Simulator(ABC):
     def expert_action(self) -> np.ndarray:
         """The scripted demonstrator's next action."""
 
+    def expert_fails(self, seed: int) -> bool:
+        """True if that is known without rendering anything."""
+        return False
+
     @abstractmethod
     def close(self) -> None: ...

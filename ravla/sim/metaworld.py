@@ -65,6 +65,10 @@ class MetaWorld(Simulator):
             warnings.filterwarnings("ignore", "Constant")  # the scripts warn whenever they saturate
             return np.clip(self.script.get_action(self.full_state.copy()), -1, 1)
 
+    def expert_fails(self, seed: int) -> bool:
+        self.reset(seed)
+        return not any(self.step(self.expert_action())[0] for _ in range(self.max_steps))
+
     def observe(self) -> Observation:
         images = {"scene": self._render("corner4")[::-1, ::-1].copy(), "wrist": self._render("gripperPOV")}
         return Observation(images, self.full_state[:4].astype(np.float32), self.instruction)
