@@ -62,11 +62,11 @@ def lit(gains: Any) -> Change:
     return frames_by(lambda frames: (frames * np.float32(gains)).clip(0, 255).astype(np.uint8))
 
 
-def hand(looks: list[Look], i: int, seconds: float) -> Look:
-    """A skin-coloured block, a third of the frame wide, crosses every view in 0.8 s of each 1.5 s."""
+def hand(colour: tuple[int, int, int], looks: list[Look], i: int, seconds: float) -> Look:
+    """A block, a third of the frame wide, crosses every view in 0.8 s of each 1.5 s."""
     frames, size = looks[i][0].copy(), looks[i][0].shape[1]
     left = round((seconds % 1.5 / 0.8 * 4 - 1) * size / 3)
-    frames[:, size // 4 :, max(left, 0) : max(left + size // 3, 0)] = 205, 150, 125
+    frames[:, size // 4 :, max(left, 0) : max(left + size // 3, 0)] = colour
     return frames, looks[i][1]
 
 
@@ -80,7 +80,8 @@ DISTURBANCES: dict[str, Change] = {
     "bright light": lit(1.25),
     "warm light": lit([1.1, 1, 0.8]),
     "cool light": lit([0.8, 1, 1.1]),
-    "a hand": hand,
+    "a hand": partial(hand, (205, 150, 125)),
+    "a blue glove": partial(hand, (70, 110, 200)),
     "a slow camera": slow,
     "a wait": lambda looks, i, _: looks[0 if i < 20 else i - 20],
 }

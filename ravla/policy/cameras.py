@@ -12,12 +12,16 @@ from ravla.policy.views import Appearance, Camera, Views, thumbnails
 from ravla.robots.spec import RobotSpec
 
 LASTING_S = 0.35  # a slow camera's repeated frame, or a passing hand, takes less
-NO_CHANGE, PLAIN_CHANGE = 1.0, 2.5  # grey levels, in the cell of a thumbnail that changes most
+# Grey levels, in the cell of a thumbnail that changes most: noise; and what the demonstrations must have shown for a
+# frame to be frozen, if it is the very same and if it has noise of its own.
+NO_CHANGE, PLAIN_CHANGE, LARGE_CHANGE = 1.0, 2.5, 20.0
 MOVING, JUMP = 0.1, 4.0  # times the mean demonstrated pace: the arm moves; it was put somewhere else
-# A frame is wrong if an alteration leaves no more than this share of its mismatch: at one look, or for a while.
-SURE, LIKELY = 0.25, 0.55
-FITS = 0.55  # and if no more than this is missing from it then
-SLACK = 0.05  # added to each mismatch, so that two near matches do not count as different
+# The share of a frame's mismatch that an alteration may leave: for an error at once, to be suspected, and to stay so.
+SURE, LIKELY, BETTER = 0.25, 0.55, 0.8
+FITS = 0.55  # a frame that lacks less than this of the demonstrations' pattern could be one of theirs
+SLACK, HUE_SLACK = 0.05, 0.01  # added to each mismatch, so that two near matches do not count as different
+MOVED = 0.25  # the slack where no break with the last frame shows: objects that lie elsewhere explain this much
+TINT = 0.2  # the weight of a shift of all hues alike, which another light causes too
 TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mirrored": lambda frame: frame[:, ::-1],
     "flipped upside down": lambda frame: frame[::-1],
@@ -25,86 +29,100 @@ TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "turned by 90°": lambda frame: frame.swapaxes(0, 1)[::-1],
     "turned by 270°": lambda frame: frame.swapaxes(0, 1)[:, ::-1],
 }
+Expectation = Callable[[np.ndarray], float]  # the demonstrated change of a picture, for a move from some state to here
 
 
 class Fault(NamedTuple):
     text: str
     sure: bool  # or only suspected so far
+    ambiguous: bool = False  # objects that lie elsewhere would look the same, so only other views can confirm it
 
 
-class Watch:
+class Monitor:
     """One camera, with its recent past."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.last: Appearance | None = None  # the previous frame, as it should have been
-        self._refuted = np.zeros(
-            0, bool
-        )  # the alterations that have plainly fitted worse, and cannot have set in since
-        self._news: tuple[np.ndarray, np.ndarray] | None = None  # the latest new picture, and the state when it came
-        self._unchanged_s = 0.0  # of motion since then
+        self._refuted = np.zeros(0, bool)  # alterations that have plainly fitted worse, and cannot have set in since
+        self._suspect: int | None = None  # the alteration that the previous frame seemed to need
         self._suspect_s: float | None = None  # since the first of the suspect frames in a row
+        self._newest: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # a frame, its thumbnail and the state
+        self._unchanged_s = 0.0  # of motion since then
 
-    def wrong(self, live: dict[str, np.ndarray], camera: Camera, rows: np.ndarray, seconds: float) -> Fault | None:
+    def wrong(
+        self, live: dict[str, np.ndarray], camera: Camera, rows: np.ndarray, seconds: float, moved_s: float
+    ) -> Fault | None:
         """What is amiss with this camera's thumbnail among those of all, beside the demonstrated frames `rows`."""
         own, others = live[self.name], [name for name in live if name != self.name]
         readings = [own, own[..., ::-1], *(turn(own) for turn in TURNS.values()), *(live[name] for name in others)]
         how = ["red and blue are swapped, as from OpenCV", *(f"it is {turn}" for turn in TURNS)]
         how += [f"{name!r} takes its place" for name in others]
         now = camera.describe(np.stack(readings))
-        fault = _dead(now, camera.shown.take(rows.ravel())) or self._altered(now, camera.shown.take(rows[:, 0]), how)
-        self._suspect_s = None if not fault else 0.0 if self._suspect_s is None else self._suspect_s + seconds
-        return fault and Fault(fault.text, fault.sure or (self._suspect_s or 0) >= LASTING_S)
+        fault = _dead(now, camera.demos.take(rows.ravel())) or self._altered(now, camera.demos.take(rows[:, 0]), how)
+        if not fault:
+            self._suspect = self._suspect_s = None
+            return None
+        elapsed = moved_s if fault.ambiguous else seconds
+        self._suspect_s = 0.0 if self._suspect_s is None else self._suspect_s + elapsed
+        return Fault(fault.text, fault.sure or self._suspect_s >= LASTING_S)
 
     def _altered(self, now: Appearance, then: Appearance, how: list[str]) -> Fault | None:
         """`now` is the frame and then each alteration of it."""
-        shares = scores = breaks = _shares(now, then)
+        missing, hues = _missing(now.pattern, then.pattern), _swapped(now, then)
+        shares, alone = _shares(missing, hues, SLACK), _shares(missing, hues, MOVED)
+        refuted, breaks, scores = shares > 1 / LIKELY, np.ones_like(shares), alone
         if self.last:  # a fault that begins now also breaks with the last frame. Objects that move do not
             breaks = _breaks(now, self.last)
-            self._refuted &= breaks > 1 / LIKELY  # in a symmetric view it could begin unseen
-            scores = np.where(shares > 1 / LIKELY, shares, np.sqrt(shares * breaks))
-            scores = np.where(self._refuted, scores, np.minimum(scores, shares.clip(SURE)))
-        self._refuted = (shares > 1 / LIKELY) | (self._refuted if self.last else False)
-        best = int(scores.argmin())
-        if scores[best] >= LIKELY:
+            self._refuted &= breaks > 1 / LIKELY  # a symmetric view or a fast move would hide the break
+            scores = np.where(refuted, shares, np.sqrt(shares * breaks))
+            scores = np.where(self._refuted, scores, np.minimum(scores, alone))
+        self._refuted = refuted | (self._refuted if self.last else False)
+        if scores.min() < LIKELY:
+            self._suspect = int(scores.argmin())
+        elif self._suspect is None or alone[self._suspect] >= BETTER:
             self.last = now.take(np.array([0]))
             return None
+        best = self._suspect
+        ambiguous = bool(best and missing[0] < FITS and breaks[best] >= LIKELY)
+        sure = shares[best] < SURE and not ambiguous and (not self.last or shares[best] * breaks[best] < SURE**2)
         self.last = self.last and now.take(np.array([1 + best if breaks[best] < 1 else 0]))
         text = f"matches the demonstrations far better when {how[best]}. Pass RGB frames, each as it was recorded"
-        return Fault(text, bool(scores[best] < SURE))
+        return Fault(text, bool(sure), ambiguous)
 
     def frozen(
-        self, picture: np.ndarray, state: np.ndarray, moved_s: float, expected: Callable[[np.ndarray], float]
+        self, frame: np.ndarray, small: np.ndarray, state: np.ndarray, moved_s: float, expected: Expectation
     ) -> Fault | None:
-        """`expected` gives the change that the demonstrations showed, for a move from some state to this one."""
-        if self._news is None or (change := np.abs(picture - self._news[0]).max()) > NO_CHANGE:
-            self._news, self._unchanged_s = (picture, state), 0.0
+        if self._newest is None or np.abs(small - self._newest[1]).max() > NO_CHANGE:
+            self._newest, self._unchanged_s = (frame, small, state), 0.0
             return None
         self._unchanged_s += moved_s
-        if self._unchanged_s < LASTING_S or expected(self._news[1]) < PLAIN_CHANGE * (1 + change):
+        if self._unchanged_s < LASTING_S:
+            return None
+        if expected(self._newest[2]) < (PLAIN_CHANGE if np.array_equal(frame, self._newest[0]) else LARGE_CHANGE):
             return None
         return Fault("is frozen: unlike in the demonstrations, the arm moves and its picture does not", True)
 
 
 class CameraGuard:
     def __init__(self, spec: RobotSpec) -> None:
-        self._fps, self._watches = spec.fps, [Watch(name) for name in spec.cameras]
+        self._fps, self._monitors = spec.fps, [Monitor(name) for name in spec.cameras]
         self._last: tuple[Views, np.ndarray] | None = None
 
     def check(self, frames: np.ndarray, state: np.ndarray, views: Views, steps: int) -> list[str]:
         """Raise if a camera is wrong or dead, `steps` after the last call. Returns what is only suspected."""
-        live = {watch.name: picture for watch, picture in zip(self._watches, thumbnails(frames), strict=True)}
+        live = {monitor.name: small for monitor, small in zip(self._monitors, thumbnails(frames), strict=True)}
         rows, seconds, before, self._last = views.nearby(state), steps / self._fps, self._last, (views, state)
         pace = float(views.distance(state, before[1])) / (views.pace + 1e-9) if before else 0.0  # as seconds of motion
-        faults = []
-        for watch, camera in zip(self._watches, views.cameras, strict=True):
+        faults, moved_s = [], seconds * (pace > MOVING * seconds)
+        for monitor, camera, frame in zip(self._monitors, views.cameras, frames, strict=True):
             if not before or before[0] is not views or pace > JUMP * max(seconds, LASTING_S):
-                watch.last = None
-            fault = watch.wrong(live, camera, rows, seconds)
+                monitor.last = None
+            fault = monitor.wrong(live, camera, rows, seconds, moved_s)
             expected = partial(views.least_change, camera, rows, state)
-            frozen = watch.frozen(live[watch.name], state, seconds * (pace > MOVING * seconds), expected)
+            frozen = monitor.frozen(frame, live[monitor.name], state, moved_s, expected)
             fault = fault if fault and fault.sure else frozen or fault
-            faults += [Fault(f"The camera {watch.name!r} {fault.text}.", fault.sure)] if fault else []
+            faults += [Fault(f"The camera {monitor.name!r} {fault.text}.", fault.sure)] if fault else []
         for (a, first), (b, second) in combinations(enumerate(live), 2):
             if not views.alike[a, b] and np.array_equal(live[first], live[second]):
                 faults.append(Fault(f"The cameras {first!r} and {second!r} show the same picture.", True))
@@ -118,39 +136,39 @@ def _dead(now: Appearance, then: Appearance) -> Fault | None:
     brightness, usual = now.colour[0].max(), np.median(then.colour.max(1))
     if brightness < 0.25 * usual - 3 and (brightness < 6 or now.contrast[0] < 0.03):
         return Fault("is black" + advice, True)
-    if (
-        now.grainy[0]
-        and now.contrast[0] > 0.01
-        and not then.grainy.any()
-        and (then.pattern @ now.pattern[0]).max() < 0.3
-    ):
+    if now.grainy[0] and now.contrast[0] > 0.01 and not then.grainy.any() and _unrelated(now.pattern[0], then.pattern):
         return Fault("shows noise" + advice, True)
     if now.contrast[0] < min(0.02, then.contrast.min() / 5):
         return Fault("shows one plain colour" + advice, bool(brightness > 250))
     return None
 
 
-def _shares(now: Appearance, then: Appearance) -> np.ndarray:
-    """For each alteration in `now`, the share of the frame's mismatch with `then` that it leaves, if it fits at all."""
-    missing, warmth = _missing(now.pattern, then.pattern), _missing(now.warmth[:2], then.warmth)
-    left, shares = missing[1:], missing[1:] / missing[0]
-    hues, usual = (colour / (colour.sum(1, keepdims=True) + 1) for colour in (now.colour[:2], then.colour))
-    own, swapped = np.abs(hues[:, None] - usual).sum(2).min(1)
-    if np.linalg.norm(then.warmth, axis=1).max() < 0.9:  # all of one hue, so only the hue itself can tell
-        left[0], shares[0] = swapped, (swapped + SLACK) / own if own > 0.4 else 1
-    else:  # a tinted light shifts the colours of whatever is too bright for the camera
-        left[0], shares[0] = warmth[1] + 2 * swapped, warmth[1] / warmth[0]
-    return np.where(left < FITS, shares, shares.clip(0.9))
+def _unrelated(pattern: np.ndarray, demos: np.ndarray) -> bool:
+    return bool((demos @ pattern <= 0.3 * np.linalg.norm(demos, axis=1) * np.linalg.norm(pattern)).all())
+
+
+def _shares(missing: np.ndarray, hues: float, slack: float) -> np.ndarray:
+    """For each alteration, the share of the frame's mismatch that it leaves, if it fits at all."""
+    shares = (missing[2:] + slack) / (missing[0] + slack)
+    return np.array([hues, *np.where(missing[2:] < FITS, shares, shares.clip(0.9))])
 
 
 def _breaks(now: Appearance, last: Appearance) -> np.ndarray:
     """For each alteration in `now`, the share of the frame's change since the `last` that it leaves."""
-    change, warmth = 1.02 - now.pattern @ last.pattern[0], 1.02 - now.warmth[:2] @ last.warmth[0]
-    return np.array([warmth[1] / warmth[0], *(change[2:] / change[0])])
+    change = np.square(now.pattern - last.pattern).sum(1) + SLACK * np.square(now.pattern[0]).sum() + 1e-3
+    return np.array([_swapped(now, last), *(change[2:] / change[0])])
 
 
-def _missing(patterns: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    """How much each of `patterns` lacks of what all those `shown` have in common. An object elsewhere adds nothing."""
-    common = np.clip(0, shown.min(0), shown.max(0))
+def _swapped(now: Appearance, then: Appearance) -> float:
+    """The share of the frame's mismatch with the hues of `then` that is left with red and blue swapped."""
+    gaps = now.hues[:2, None] - then.hues
+    tint = gaps.mean(3, keepdims=True)
+    own, swapped = (np.sqrt(np.square(gaps - tint).mean((2, 3))) + TINT * np.abs(tint).mean((2, 3))).min(1) + HUE_SLACK
+    return float(swapped / own)
+
+
+def _missing(patterns: np.ndarray, demos: np.ndarray) -> np.ndarray:
+    """How much each of `patterns` lacks of what all those `demos` have in common. An object elsewhere adds nothing."""
+    common = np.clip(0, demos.min(0), demos.max(0))
     lacking = (np.abs(common) - np.sign(common) * patterns).clip(0) @ np.abs(common)
-    return SLACK + lacking / max(common @ common, SLACK)
+    return lacking / max(common @ common, SLACK)

@@ -53,6 +53,8 @@ def require_demonstrated(state: np.ndarray, task: Task, stats: Statistics) -> No
         return
     ranges = np.concatenate([stats.state_range, task.stats.state_range])
     known, near = np.stack([ranges.min(0), ranges.max(0)]), spec.state_space.near(state, stats.state_mean)
+    shut = np.isin(range(len(state)), spec.grippers)  # on air, a gripper closes further than it ever did
+    known = np.where(shut, [known[0].clip(max=0), known[1].clip(0)], known)
     if (i := far_outside(near[None], known)) is not None:
         ratio = unit_ratio(state[None, placed], known[:, placed])
         raise ObservationError(

@@ -15,6 +15,7 @@ from ravla.robots.statistics import Statistics
 SIDE = 16  # of a thumbnail
 EPISODES, FRAMES = 6, 96  # at most, and of each of them
 NEARBY = 8  # frames of each demonstration that a live one is compared with: those where the arm was nearest
+STRONG = 0.15  # of the brightness: more contrast counts no more, so that one bright object does not outvote the scene
 CHANGE_S = 0.3  # over which a picture's change is measured
 _stills: WeakKeyDictionary[StoredEpisode, tuple[range, np.ndarray]] = WeakKeyDictionary()
 
@@ -26,10 +27,10 @@ def thumbnails(frames: np.ndarray) -> np.ndarray:
 
 
 class Appearance(NamedTuple):
-    """Of some thumbnails of one camera. But for `colour`, the light's strength, colour and slope change nothing."""
+    """Of some thumbnails of one camera."""
 
-    pattern: np.ndarray  # unit vectors, or shorter ones for blank frames
-    warmth: np.ndarray  # the same, of where there is more red than blue
+    pattern: np.ndarray  # where it is light and dark, whatever the light's strength, colour and slope
+    hues: np.ndarray  # (3, cells): the logs of red / green, green / blue and blue / red, each sorted
     colour: np.ndarray  # the mean red, green and blue
     contrast: np.ndarray  # as a share of the brightness
     grainy: np.ndarray  # whether every cell differs, and from its neighbour as much as from any other
@@ -39,14 +40,14 @@ class Appearance(NamedTuple):
 
 
 class Camera:
-    def __init__(self, shown: np.ndarray, changes: np.ndarray) -> None:
-        """`shown` is (frames, SIDE, SIDE, 3), and `changes` how fast each changed as the arm moved."""
-        lit = shown.max((0, 3)) > 2
+    def __init__(self, demos: np.ndarray, changes: np.ndarray) -> None:
+        """`demos` is (frames, SIDE, SIDE, 3), and `changes` how fast each changed as the arm moved."""
+        lit = demos.max((0, 3)) > 2
         inside = np.outer(_unpadded(lit.any(1)), _unpadded(lit.any(0)))
         self._cells, self._pairs = np.flatnonzero(inside), np.flatnonzero(inside[:, :-1] & inside[:, 1:])
         plane = np.stack([np.ones(len(self._cells)), *np.divmod(self._cells, SIDE)], 1)
         self._plane = np.linalg.qr(plane)[0].astype(np.float32)
-        self.shown, self.changes = self.describe(shown), changes
+        self.demos, self.changes = self.describe(demos), changes
 
     def describe(self, thumbnails: np.ndarray) -> Appearance:
         count = len(thumbnails)
@@ -57,12 +58,11 @@ class Camera:
         grey = np.square(cells.sum(1) - colour.sum(1, keepdims=True))
         steps = np.square(np.diff(thumbnails.sum(3), axis=2).reshape(count, -1)[:, self._pairs]).mean(1)
         grainy = (steps > 1.3 * grey.mean(1)) & (np.square(grey).mean(1) < 4.5 * np.square(grey.mean(1)))
-        pattern, warmth = _unit(detail.reshape(count, -1)), _unit(detail[:, 0] - detail[:, 2])
-        return Appearance(pattern, warmth, colour, relative.std(2).max(1), grainy)
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(0.1)
+        background = np.sort(detail)[..., len(self._cells) // 2, None]
+        pattern = (detail - background).clip(-STRONG, STRONG).reshape(count, -1) / STRONG / 10
+        logs = np.log(cells + 0.25 * colour[..., None] + 1)
+        hues = np.sort(logs - logs[:, [1, 2, 0]])
+        return Appearance(pattern, hues, colour, relative.std(2).max(1), grainy)
 
 
 def _unpadded(lit: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ def _unpadded(lit: np.ndarray) -> np.ndarray:
 class Views:
     def __init__(self, episodes: Sequence[StoredEpisode], stats: Statistics) -> None:
         self._spec, self._stats = episodes[0].spec, stats
-        states, shown, changes = [], [], []
+        states, pictures, changes = [], [], []
         for episode in episodes[:: -(-len(episodes) // EPISODES)]:
             with suppress(EpisodeRemovedError):
                 steps, stills = _stills[episode] = _stills.get(episode) or _read(episode)
@@ -82,14 +82,14 @@ class Views:
                 later, placed = ahead.clip(max=len(steps) - 1), episode.states[steps]
                 changes.append((np.abs(stills[later] - stills).max((2, 3, 4)), self.distance(placed[later], placed)))
                 states.append(placed)
-                shown.append(stills)
+                pictures.append(stills)
         if not states:
             raise EpisodeRemovedError("The task's demonstrations have been removed.")
         self._states, self._starts = np.concatenate(states), np.cumsum([0, *map(len, states)])
         change, travel = (np.concatenate(part) for part in zip(*changes, strict=True))
         self.pace = float(travel.mean()) / CHANGE_S  # the arm's, in its spreads a second
         rates = np.where(travel[:, None] > travel.mean() / 4, change / (travel[:, None] + 1e-9), np.inf)
-        by_camera = np.concatenate(shown).swapaxes(0, 1)
+        by_camera = np.concatenate(pictures).swapaxes(0, 1)
         # Whether two cameras ever showed the same picture.
         self.alike = np.array([[np.abs(a - b).max((1, 2, 3)).min() < 8 for a in by_camera] for b in by_camera])
         self.cameras = [Camera(stills, rates[:, i]) for i, stills in enumerate(by_camera)]
