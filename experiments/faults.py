@@ -140,9 +140,9 @@ def replayed(task: Task, looks: list[Look]) -> dict[str, Any]:
 
 
 @cache
-def loaded(buffer: str) -> Policy:
+def loaded(buffer: str, method: str | None = None) -> Policy:
     logging.getLogger("ravla").setLevel(logging.ERROR)
-    return Policy.load(buffer=buffer)
+    return Policy.load(buffer=buffer, method=method)
 
 
 def trial(env: str, buffer: str, seed: int) -> dict[str, Any]:
@@ -184,7 +184,7 @@ def planar_arm() -> dict[str, Any]:
 
 def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> str:
     """How an episode ends if the object is taken away at its start, or the arm stops obeying after half a second."""
-    session = Policy.load(buffer=buffer, method=method).session()
+    session, success = loaded(buffer, method).session(), False
     with closing(make_simulator(env)) as simulator:
         world: Any = simulator
         simulator.reset(seed)
@@ -193,7 +193,7 @@ def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> s
         if hindrance == "absent" and isinstance(simulator, MetaWorld):
             world.env._set_obj_xyz(np.array([0.6, 0.9, -2]))
         elif hindrance == "absent":
-            world.scene.placement(world.job.obj)[0][:] = 5, 5, 0.1
+            world.scene.placement(world.job.thing)[0][:] = 5, 5, 0.1
         simulator.step(np.zeros(session.buffer.spec.action_dim))
         for step in range(0, 4 * simulator.max_steps, session.buffer.spec.stride):
             if not (stopped := hindrance == "blocked" and step > simulator.fps / 2):
@@ -203,9 +203,9 @@ def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> s
             except ObservationError:
                 return "error"
             if out.done or out.failure:
-                return "done" if out.done else out.failure.partition(":")[0]
+                return ("done" if out.done else out.failure.partition(":")[0]) + " after success" * success
             for action in () if stopped else out.actions:
-                simulator.step(action)
+                success |= simulator.step(action)[0]
     return "out of time"
 
 
@@ -218,7 +218,7 @@ def outcomes() -> dict[str, Any]:
             f"{hindrance}, {method}, {env}": pool.map(
                 partial(hindered, env, buffer, method, hindrance), range(1000, 1003)
             )
-            for hindrance in ("absent", "blocked")
+            for hindrance in ("nothing", "absent", "blocked")
             for method in ("ravla", "track")
             for env, buffer in tasks.items()
         }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ravla.core.errors import ObservationError
-from ravla.policy.views import Appearance, Camera, Views, thumbnails
+from ravla.policy.views import NEARBY, Appearance, Camera, Views, thumbnails
 from ravla.robots.spec import RobotSpec
 
 LASTING_S = 0.35  # a slow camera's repeated frame, or a passing hand, takes less
@@ -21,6 +21,7 @@ SURE, LIKELY, BETTER = 0.25, 0.55, 0.8
 FITS = 0.55  # a frame that lacks less than this of the demonstrations' pattern could be one of theirs
 SLACK, HUE_SLACK = 0.05, 0.01  # added to each mismatch, so that two near matches do not count as different
 MOVED = 0.25  # the slack where no break with the last frame shows: objects that lie elsewhere explain this much
+COPY = 0.1  # the most squared distance, as a share of the pattern's, between two frames of the very same scene
 TINT = 0.2  # the weight of a shift of all hues alike, which another light causes too
 TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mirrored": lambda frame: frame[:, ::-1],
@@ -58,8 +59,8 @@ class Monitor:
         readings = [own, own[..., ::-1], *(turn(own) for turn in TURNS.values()), *(live[name] for name in others)]
         how = ["red and blue are swapped, as from OpenCV", *(f"it is {turn}" for turn in TURNS)]
         how += [f"{name!r} takes its place" for name in others]
-        now = camera.describe(np.stack(readings))
-        fault = _dead(now, camera.demos.take(rows.ravel())) or self._altered(now, camera.demos.take(rows[:, 0]), how)
+        now, then = camera.describe(np.stack(readings)), camera.demos.take(rows.ravel())
+        fault = _dead(now, then) or self._altered(now, then, how)
         if not fault:
             self._suspect = self._suspect_s = None
             return None
@@ -69,8 +70,9 @@ class Monitor:
 
     def _altered(self, now: Appearance, then: Appearance, how: list[str]) -> Fault | None:
         """`now` is the frame and then each alteration of it."""
-        missing, hues = _missing(now.pattern, then.pattern), _swapped(now, then)
+        missing, hues = _missing(now.pattern, then.pattern[::NEARBY]), _swapped(now, then)
         shares, alone = _shares(missing, hues, SLACK), _shares(missing, hues, MOVED)
+        alone[1:] = np.minimum(alone[1:], _copies(now.pattern, then.pattern))
         refuted, breaks, scores = shares > 1 / LIKELY, np.ones_like(shares), alone
         if self.last:  # a fault that begins now also breaks with the last frame. Objects that move do not
             breaks = _breaks(now, self.last)
@@ -149,14 +151,26 @@ def _unrelated(pattern: np.ndarray, demos: np.ndarray) -> bool:
 
 def _shares(missing: np.ndarray, hues: float, slack: float) -> np.ndarray:
     """For each alteration, the share of the frame's mismatch that it leaves, if it fits at all."""
-    shares = (missing[2:] + slack) / (missing[0] + slack)
-    return np.array([hues, *np.where(missing[2:] < FITS, shares, shares.clip(0.9))])
+    shares = (missing[1:] + slack) / (missing[0] + slack)
+    return _with_hues(np.where(missing[1:] < FITS, shares, shares.clip(0.9)), hues)
+
+
+def _with_hues(shares: np.ndarray, hues: float) -> np.ndarray:
+    """The `hues` decide on red and blue, wherever things lie. The pattern helps if they are alike either way."""
+    return np.array([hues if hues > 1 / BETTER else min(hues, shares[0]), *shares[1:]])
+
+
+def _copies(patterns: np.ndarray, demos: np.ndarray) -> np.ndarray:
+    """The shares of turns that make the frame one of the `demos`, which may have too little in common to tell."""
+    sizes = np.square(patterns).sum(1)
+    gaps = 1 + (np.square(demos).sum(1) - 2 * patterns @ demos.T).min(1) / (sizes + 1e-3)
+    return np.where(gaps[2:] < COPY, (gaps[2:] + COPY) / (gaps[0] + COPY), np.inf)
 
 
 def _breaks(now: Appearance, last: Appearance) -> np.ndarray:
     """For each alteration in `now`, the share of the frame's change since the `last` that it leaves."""
     change = np.square(now.pattern - last.pattern).sum(1) + SLACK * np.square(now.pattern[0]).sum() + 1e-3
-    return np.array([_swapped(now, last), *(change[2:] / change[0])])
+    return _with_hues(change[1:] / change[0], _swapped(now, last))
 
 
 def _swapped(now: Appearance, then: Appearance) -> float:

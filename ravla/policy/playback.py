@@ -39,6 +39,7 @@ class Playback:
     def _begin(self) -> None:
         self._slips: list[float] = []
         self._farthest, self._waited = 0.0, 0  # the best progress, and the steps run since it last grew
+        self._empty = 0  # steps for which a gripper has been closed too far
         self._stall, self._seen = Stall(self.state), np.stack([self.state, self.state])
         self._offset = np.zeros(len(self.task.spec.positions), np.float32)
 
@@ -72,6 +73,7 @@ class Playback:
         self._seen = np.stack([np.minimum(self._seen[0], state), np.maximum(self._seen[1], state)])
         self.places = [(episode, step + steps) for episode, step in places]
         self._others = [episode for episode in self._others if episode in task.keys]
+        self._empty = (self._empty + steps) * task.grasps.missed(*self.places[0], state, self._seen)
         return True
 
     def jump(self, hit: Hit, *, ends: bool) -> None:
@@ -86,7 +88,7 @@ class Playback:
         followed = [episode for episode, _ in places]
         self._others += [episode for episode, _ in self.places if episode not in followed]
         self.places, self._offset = places, matches[0].offset
-        if not (places[0][1] >= len(followed[0]) and _lets_go(followed[0])):  # a hand that leaves has lost nothing
+        if places[0][1] < len(followed[0]):  # nothing shows what should become of the object after the end
             self._slips = [*self._slips[1 - SLIP_LOOKS :], float(weights(matches) @ [m.slipped for m in matches])]
         if (progress := float(np.mean([step for _, step in places]))) >= self._farthest + self.task.spec.stride:
             self._farthest, self._waited = progress, 0
@@ -105,7 +107,7 @@ class Playback:
         at_end, slip = step >= len(episode) + OVERRUN * spec.window, sum(self._slips) / SLIP_LOOKS
         gap = gaps(Match(episode, step, self._offset), np.array([min(step, len(episode) - 1)]), self.state, spec)[0]
         far = np.linalg.norm((gap / stats.state_scale)[list(spec.positions)]) > SHORT
-        empty = self.task.grasps.missed(episode, step, self.state, self._seen)
+        empty = self._empty >= self.task.grasps.steady_steps
         missed, lost = empty and not far, slip > (SLIP_AT_END if at_end else SLIP_NOW)
         stuck = stalled or self._waited > STUCK * spec.window or (empty and far)
         if self.retries and (missed or lost or (stuck and compares)):
@@ -129,10 +131,3 @@ class Playback:
         if failure is None:
             last = np.where(self.task.spec.grips, self.places[0][0].actions[-1], last)
         self.held, self.failure, self.returning = self.task.limits.hold(self.state, last), failure, 0
-
-
-def _lets_go(episode: StoredEpisode) -> bool:
-    """Whether a gripper's command goes one way and, by the end, comes back."""
-    commands = episode.actions[:, episode.spec.gripper_actions]
-    away = np.abs(commands - commands[-1]).max(0)
-    return bool((np.abs(commands[0] - commands[-1]) < away / 2).any())

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ravla.robots.spec import RobotSpec
 from ravla.robots.statistics import Statistics, Trajectory
 
 # As shares of the gripper's demonstrated travel:
-REVERSAL = 0.15  # a way back this long begins another stroke
+REVERSAL = 0.2  # a way back this long begins another stroke
 STEADY = 0.05  # a stroke has ended once the opening stays this near its level
 THINNEST = 0.04  # the least gap to the shut gripper that shows a thing between the fingers
 MARGIN = 0.1  # past the tightest grasp, where the shut gripper's opening is not known
-STEADY_S = 0.2
+STEADY_S = 0.2  # fingers may squeeze or slip past a level for less than this
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Stroke:
 
     steps: range
     direction: float  # 1 or -1
-    level: float  # the opening at its furthest
+    level: float  # the furthest opening that it kept for STEADY_S
     steady: bool
 
 
@@ -32,6 +33,7 @@ class Grasps:
     ) -> None:
         """`stats` are those of the `demos`. The `trained` one may know how far a gripper shuts."""
         self._spec, self._stats, self._trained, self._demos = spec, stats, trained, demos
+        self.steady_steps = max(1, round(STEADY_S * spec.fps))
         self._limits: dict[int, list[tuple[int, Stroke, float]]] = {}
 
     def missed(self, episode: Trajectory, step: int, state: np.ndarray, seen: np.ndarray) -> bool:
@@ -52,16 +54,21 @@ class Grasps:
             return
         own, others = self._strokes(episode, i, travel), [self._strokes(other, i, travel) for other in self._demos[:8]]
         commands = [a for a in self._spec.gripper_actions if self._stats.gain[a, i] == 1]
+        levels, holds = np.array([stroke.level for strokes in (own, *others) for stroke in strokes]), False
         for number, stroke in enumerate(own):
             sign, level = stroke.direction, stroke.direction * stroke.level  # from here on, further is more
             alike = [other[number] for other in others if len(other) == len(own) and other[number].direction == sign]
             tightest = max([level, *(sign * other.level for other in alike)])
-            shut = (sign * (self._trained or self._stats).state_range[:, i]).max()
+            shut = (sign * (self._trained.state_range[:, i] if self._trained else levels)).max()
             if commands:  # on air, the opening goes where it is told
                 tightest, shut = level, (sign * episode.actions[stroke.steps, commands[0]]).max()
-            clear = shut - tightest > THINNEST * travel
-            if stroke.steady:
-                yield i, stroke, sign * ((tightest + shut) / 2 if clear else tightest + MARGIN * travel)
+            elif not self._trained and shut < 0 and -tightest < 2 * MARGIN * travel:  # a thin thing: 0 is shut
+                shut = 0.0
+            releases, holds = holds, stroke.steady and not holds and shut - tightest > THINNEST * travel
+            if holds:
+                yield i, stroke, sign * (tightest + shut) / 2
+            elif stroke.steady and not (releases or commands):
+                yield i, stroke, sign * (tightest + MARGIN * travel)
 
     def _strokes(self, episode: Trajectory, i: int, travel: float) -> list[Stroke]:
         opening, turns, direction, furthest = episode.states[:, i], [0], 0.0, 0
@@ -73,8 +80,9 @@ class Grasps:
                 direction, furthest = np.sign(value - opening[furthest]), step
         strokes = []
         for start, stop in zip(turns[::-1], [len(opening), *turns[::-1]], strict=False) if direction else ():
-            level = direction * (direction * opening[start:stop]).max()
+            windows = sliding_window_view(direction * opening[start:stop], min(self.steady_steps, stop - start))
+            level = direction * windows.min(1).max()
             resting = int(np.count_nonzero(np.abs(opening[start:stop] - level) < STEADY * travel))
-            strokes.append(Stroke(range(start, stop), direction, level, resting >= STEADY_S * self._spec.fps))
+            strokes.append(Stroke(range(start, stop), direction, level, resting >= self.steady_steps))
             direction = -direction
         return strokes[::-1]
