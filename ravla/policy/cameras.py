@@ -12,9 +12,9 @@ from ravla.policy.views import NEARBY, Appearance, Camera, Views, thumbnails
 from ravla.robots.spec import RobotSpec
 
 LASTING_S = 0.35  # a slow camera's repeated frame, or a passing hand, takes less
-# Grey levels, in the cell of a thumbnail that changes most: noise; and what the demonstrations must have shown for a
-# frame to be frozen, if it is the very same and if it has noise of its own.
-NO_CHANGE, PLAIN_CHANGE, LARGE_CHANGE = 1.0, 2.5, 20.0
+# A picture is frozen if it changes by no more than a key where the demonstrations changed by its value: it is the same
+# again, or the same but for noise. In grey levels, of the cell of a thumbnail that changes most.
+FROZEN = {0: 2.5, 3: 30.0}
 MOVING, JUMP = 0.1, 4.0  # times the mean demonstrated pace: the arm moves; it was put somewhere else
 # The share of a frame's mismatch that an alteration may leave: for an error at once, to be suspected, and to stay so.
 SURE, LIKELY, BETTER = 0.25, 0.55, 0.8
@@ -48,8 +48,8 @@ class Monitor:
         self._refuted = np.zeros(0, bool)  # alterations that have plainly fitted worse, and cannot have set in since
         self._suspect: int | None = None  # the alteration that the previous frame seemed to need
         self._suspect_s: float | None = None  # since the first of the suspect frames in a row
-        self._newest: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # a frame, its thumbnail and the state
-        self._unchanged_s = 0.0  # of motion since then
+        # For each noise in FROZEN: the latest new picture, the state when it came, and the seconds of motion since.
+        self._newest: dict[int, tuple[np.ndarray, np.ndarray, float]] = {}
 
     def wrong(
         self, live: dict[str, np.ndarray], camera: Camera, rows: np.ndarray, seconds: float, moved_s: float
@@ -92,18 +92,14 @@ class Monitor:
         text = f"matches the demonstrations far better when {how[best]}. Pass RGB frames, each as it was recorded"
         return Fault(text, bool(sure), ambiguous)
 
-    def frozen(
-        self, frame: np.ndarray, small: np.ndarray, state: np.ndarray, moved_s: float, expected: Expectation
-    ) -> Fault | None:
-        if self._newest is None or np.abs(small - self._newest[1]).max() > NO_CHANGE:
-            self._newest, self._unchanged_s = (frame, small, state), 0.0
-            return None
-        self._unchanged_s += moved_s
-        if self._unchanged_s < LASTING_S:
-            return None
-        if expected(self._newest[2]) < (PLAIN_CHANGE if np.array_equal(frame, self._newest[0]) else LARGE_CHANGE):
-            return None
-        return Fault("is frozen: unlike in the demonstrations, the arm moves and its picture does not", True)
+    def frozen(self, picture: np.ndarray, state: np.ndarray, moved_s: float, expected: Expectation) -> Fault | None:
+        for noise, least in FROZEN.items():
+            newest, since, seconds = self._newest.get(noise, (picture + np.inf, state, 0.0))
+            same = np.abs(picture - newest).max() <= noise
+            self._newest[noise] = (newest, since, seconds + moved_s) if same else (picture, state, 0.0)
+            if same and seconds + moved_s >= LASTING_S and expected(since) >= least:
+                return Fault("is frozen: unlike in the demonstrations, the arm moves and its picture does not", True)
+        return None
 
 
 class CameraGuard:
@@ -117,12 +113,12 @@ class CameraGuard:
         rows, seconds, before, self._last = views.nearby(state), steps / self._fps, self._last, (views, state)
         pace = float(views.distance(state, before[1])) / (views.pace + 1e-9) if before else 0.0  # as seconds of motion
         faults, moved_s = [], seconds * (pace > MOVING * seconds)
-        for monitor, camera, frame in zip(self._monitors, views.cameras, frames, strict=True):
+        for monitor, camera in zip(self._monitors, views.cameras, strict=True):
             if not before or before[0] is not views or pace > JUMP * max(seconds, LASTING_S):
                 monitor.last = None
             fault = monitor.wrong(live, camera, rows, seconds, moved_s)
             expected = partial(views.least_change, camera, rows, state)
-            frozen = monitor.frozen(frame, live[monitor.name], state, moved_s, expected)
+            frozen = monitor.frozen(live[monitor.name], state, moved_s, expected)
             fault = fault if fault and fault.sure else frozen or fault
             faults += [Fault(f"The camera {monitor.name!r} {fault.text}.", fault.sure)] if fault else []
         for (a, first), (b, second) in combinations(enumerate(live), 2):

@@ -80,7 +80,8 @@ class Views:
                 steps, stills = _stills[episode] = _stills.get(episode) or _read(episode)
                 ahead = np.arange(len(steps)) + max(1, round(CHANGE_S * self._spec.fps / steps.step))
                 later, placed = ahead.clip(max=len(steps) - 1), episode.states[steps]
-                changes.append((np.abs(stills[later] - stills).max((2, 3, 4)), self.distance(placed[later], placed)))
+                unlit = stills - stills.mean((2, 3), keepdims=True)  # a light that changes is not the arm's doing
+                changes.append((np.abs(unlit[later] - unlit).max((2, 3, 4)), self.distance(placed[later], placed)))
                 states.append(placed)
                 pictures.append(stills)
         if not states:
