@@ -2,10 +2,11 @@
 
 from concurrent.futures import Executor as Worker
 from concurrent.futures import Future
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from picker import GOAL, SHUT, TASK, Picker, bare, demonstration, play, taught, untrained
+from picker import BLOCK, GOAL, OPEN, SHUT, TASK, Picker, bare, demonstration, play, taught, untrained
 
 from ravla import Episode, Policy, RavlaError
 from ravla.serving import Executor, HaltError, LocalPolicy, drive
@@ -38,6 +39,45 @@ def test_a_grasp_of_air_is_tried_again_and_then_fails(actions):
     assert_holds(out, robot)
     assert np.allclose(out.chunk[:, 2], SHUT) and policy.act(*robot.observe(), TASK).failure
     assert play(policy, Picker(actions)).done
+
+
+GRIPPERS = {  # how the opening is read; how it is commanded, if otherwise
+    "1 is shut": (lambda opening: 1 - opening / OPEN, None),
+    "encoder ticks": (lambda opening: 2000 + 20 * opening, None),
+    "metres, and -1 opens": (lambda opening: opening / 1000, lambda opening: np.where(opening == OPEN, -1, 1)),
+    "255 is shut, and 1 closes": (lambda opening: 255 - 6 * opening, lambda opening: opening != OPEN),
+}
+
+
+@pytest.mark.parametrize(
+    ("gripper", "width"), [*((gripper, 20) for gripper in GRIPPERS), ("1 is shut", 5), ("metres, and -1 opens", 5)]
+)
+def test_a_grasp_of_air_shows_in_any_grippers_units(gripper, width, monkeypatch):
+    monkeypatch.setattr("picker.HELD", width)
+    read, write = GRIPPERS[gripper][0], GRIPPERS[gripper][1] or GRIPPERS[gripper][0]
+    policy, demo, (shut, wide) = Policy(bare()), demonstration(), write(np.array([SHUT, OPEN])).astype(float)
+    states, actions = np.c_[demo.states[:, :2], read(demo.states[:, 2])], demo.actions.copy()
+    actions[:, 2] = write(actions[:, 2])
+    policy.teach([replace(demo, states=states, actions=actions, robot="arm")])
+
+    class Driver(Picker):
+        def send(self, action):
+            super().send(np.r_[action[:2], SHUT + (action[2] - shut) / (wide - shut) * (OPEN - SHUT)])
+
+    def alter(images, state, _):
+        return images, np.r_[state[:2], read(state[2])]
+
+    assert play(policy, Driver(block=BLOCK), alter).done
+    assert "Nothing was grasped" in play(policy, Driver(block=None), alter).failure
+
+
+def test_a_moments_squeeze_in_a_demonstration_does_not_hide_a_grasp_of_air():
+    policy, demo = Policy(bare()), demonstration()
+    demo.states[30, 2], demo.actions[:, 2] = SHUT, demo.actions[:, 2] == OPEN
+    policy.teach([demo])
+    robot = Picker(block=None)
+    robot.send = lambda action: Picker.send(robot, action * [1, 1, OPEN])
+    assert "Nothing was grasped" in play(policy, robot).failure
 
 
 def test_a_second_try_can_succeed():

@@ -1,13 +1,16 @@
 """A wrong or dead sensor raises, whenever it begins, for every method and interface. Nothing sound does."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
-from picker import BLOCK, FPS, TASK, Picker, bare, demonstration, play, taught, untrained
+from picker import BLOCK, FPS, SHUT, TASK, Picker, bare, demonstration, play, taught, untrained
 
 from ravla import Policy, RavlaError
+from ravla.evaluation.rollout import run_trial
 from ravla.serving import Executor, HaltError, LocalPolicy, RemotePolicy, Server, ServerError
+from ravla.sim import demonstrations, make_simulator
 
 NOISE = np.random.default_rng(0)
 FRAME_FAULTS = {
@@ -19,6 +22,7 @@ FRAME_FAULTS = {
     "one plain colour": lambda frame, first: np.full_like(frame, 128),
     "noise": lambda frame, first: NOISE.integers(256, size=frame.shape, dtype=np.uint8),
     "frozen": lambda frame, first: first,
+    "is frozen": lambda frame, first: first + NOISE.integers(4, size=frame.shape, dtype=np.uint8),
 }
 
 
@@ -93,9 +97,44 @@ def test_a_slow_camera_and_a_robot_that_waits_are_no_faults(policy):
 
 @pytest.mark.parametrize("frame", [np.zeros((48, 48, 3), np.uint8), demonstration().images["top"][0]])
 def test_a_camera_that_was_always_dark_or_still_is_no_fault(frame):
-    policy, shown = Policy(bare()), demonstration()
-    policy.teach([replace(shown, images={**shown.images, "top": [frame] * len(shown)})])
+    policy, demo = Policy(bare()), demonstration()
+    policy.teach([replace(demo, images={**demo.images, "top": [frame] * len(demo)})])
     assert play(policy, Picker(), lambda images, state, _: (images | {"top": frame}, state)).done
+
+
+def test_a_picture_that_changed_only_with_the_light_is_not_frozen():
+    policy, demo = Policy(bare()), demonstration()
+    frames = [np.full((48, 48, 3), 60 + 3 * step, np.uint8) for step in range(len(demo))]
+    policy.teach([replace(demo, images={**demo.images, "top": frames})])
+    assert play(policy, Picker(), lambda images, state, _: (images | {"top": frames[0]}, state)).done
+
+
+def test_a_gripper_may_close_further_than_it_ever_did():
+    policy, demo, (images, state) = Policy(bare()), demonstration(), Picker().observe()
+    demo.states[:, 2] = 400
+    policy.teach([demo])
+    assert policy.act(images, np.r_[state[:2], SHUT], TASK).failure is None
+
+
+@pytest.fixture(scope="module")
+def planar_arm():
+    policy, simulator = Policy(bare()), make_simulator("examples.planar_arm:make")
+    policy.teach(islice(demonstrations(simulator, 10), 3))
+    return policy, simulator
+
+
+@pytest.mark.parametrize("seed", [2010, 2012, 2014, 2016])
+def test_an_object_on_the_other_side_is_not_a_flipped_camera(planar_arm, seed):
+    assert run_trial(*planar_arm, seed).failure is None
+
+
+def test_red_and_blue_are_told_by_an_object_wherever_it_lies(planar_arm):
+    (policy, simulator), looks = planar_arm, []
+    run_trial(policy, simulator, 2011, lambda seen, _: looks.append(seen))
+    with pytest.raises(RavlaError, match=r"'wrist' .* red and blue"):
+        for number, seen in enumerate(looks[:9]):
+            wrist = seen.images["wrist"][..., :: 1 if number < 6 else -1]
+            policy.act(seen.images | {"wrist": wrist}, seen.state, seen.instruction)
 
 
 @pytest.mark.parametrize(
