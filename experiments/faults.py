@@ -62,11 +62,11 @@ def lit(gains: Any) -> Change:
     return frames_by(lambda frames: (frames * np.float32(gains)).clip(0, 255).astype(np.uint8))
 
 
-def hand(looks: list[Look], i: int, seconds: float) -> Look:
-    """A skin-coloured block, a third of the frame wide, crosses every view in 0.8 s of each 1.5 s."""
+def hand(colour: tuple[int, int, int], looks: list[Look], i: int, seconds: float) -> Look:
+    """A block, a third of the frame wide, crosses every view in 0.8 s of each 1.5 s."""
     frames, size = looks[i][0].copy(), looks[i][0].shape[1]
     left = round((seconds % 1.5 / 0.8 * 4 - 1) * size / 3)
-    frames[:, size // 4 :, max(left, 0) : max(left + size // 3, 0)] = 205, 150, 125
+    frames[:, size // 4 :, max(left, 0) : max(left + size // 3, 0)] = colour
     return frames, looks[i][1]
 
 
@@ -80,7 +80,8 @@ DISTURBANCES: dict[str, Change] = {
     "bright light": lit(1.25),
     "warm light": lit([1.1, 1, 0.8]),
     "cool light": lit([0.8, 1, 1.1]),
-    "a hand": hand,
+    "a hand": partial(hand, (205, 150, 125)),
+    "a blue glove": partial(hand, (70, 110, 200)),
     "a slow camera": slow,
     "a wait": lambda looks, i, _: looks[0 if i < 20 else i - 20],
 }
@@ -139,9 +140,9 @@ def replayed(task: Task, looks: list[Look]) -> dict[str, Any]:
 
 
 @cache
-def loaded(buffer: str) -> Policy:
+def loaded(buffer: str, method: str | None = None) -> Policy:
     logging.getLogger("ravla").setLevel(logging.ERROR)
-    return Policy.load(buffer=buffer)
+    return Policy.load(buffer=buffer, method=method)
 
 
 def trial(env: str, buffer: str, seed: int) -> dict[str, Any]:
@@ -183,7 +184,7 @@ def planar_arm() -> dict[str, Any]:
 
 def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> str:
     """How an episode ends if the object is taken away at its start, or the arm stops obeying after half a second."""
-    session = Policy.load(buffer=buffer, method=method).session()
+    session, success = loaded(buffer, method).session(), False
     with closing(make_simulator(env)) as simulator:
         world: Any = simulator
         simulator.reset(seed)
@@ -192,7 +193,7 @@ def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> s
         if hindrance == "absent" and isinstance(simulator, MetaWorld):
             world.env._set_obj_xyz(np.array([0.6, 0.9, -2]))
         elif hindrance == "absent":
-            world.scene.placement(world.job.obj)[0][:] = 5, 5, 0.1
+            world.scene.placement(world.job.thing)[0][:] = 5, 5, 0.1
         simulator.step(np.zeros(session.buffer.spec.action_dim))
         for step in range(0, 4 * simulator.max_steps, session.buffer.spec.stride):
             if not (stopped := hindrance == "blocked" and step > simulator.fps / 2):
@@ -202,9 +203,9 @@ def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> s
             except ObservationError:
                 return "error"
             if out.done or out.failure:
-                return "done" if out.done else out.failure.partition(":")[0]
+                return ("done" if out.done else out.failure.partition(":")[0]) + " after success" * success
             for action in () if stopped else out.actions:
-                simulator.step(action)
+                success |= simulator.step(action)[0]
     return "out of time"
 
 
@@ -217,7 +218,7 @@ def outcomes() -> dict[str, Any]:
             f"{hindrance}, {method}, {env}": pool.map(
                 partial(hindered, env, buffer, method, hindrance), range(1000, 1003)
             )
-            for hindrance in ("absent", "blocked")
+            for hindrance in ("nothing", "absent", "blocked")
             for method in ("ravla", "track")
             for env, buffer in tasks.items()
         }
