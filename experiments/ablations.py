@@ -4,8 +4,8 @@ import sys
 from contextlib import closing
 
 import numpy as np
-from common import buffer_of, save, score
 
+from experiments.common.trials import buffer_of, save, score
 from ravla import Policy
 from ravla.core.processes import worker_pool
 from ravla.evaluation.rollout import run_trial

@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 import torch
-from bundled import PLAIN, make
-from common import RUNS, buffer_of, save, score
 
+from experiments.common.trials import RUNS, buffer_of, save, score
+from experiments.weights.policy import PLAIN, make
 from ravla.config import load_config
 from ravla.core.processes import keep_freed_memory, worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup

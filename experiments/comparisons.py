@@ -9,10 +9,10 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bundled import PLAIN, Data, make
-from common import RUNS, buffer_of, save, score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from experiments.common.trials import RUNS, buffer_of, save, score
+from experiments.weights.policy import PLAIN, Data, make
 from ravla import Episode, RobotSpec
 from ravla.core.processes import worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup

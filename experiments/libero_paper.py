@@ -11,8 +11,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from statistics import mean
 
-from common import RUNS
-
+from experiments.common.trials import RUNS
 from ravla.buffer.store import Store
 from ravla.cli.console import reporting
 from ravla.config import Config, load_config

@@ -9,8 +9,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from common import RUNS, save
-
+from experiments.common.trials import RUNS, save
 from ravla.cli.console import reporting
 from ravla.core.files import write_atomically
 from ravla.core.processes import keep_freed_memory

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from common import RUNS, save
 
+from experiments.common.trials import RUNS, save
 from ravla.core.processes import keep_freed_memory
 from ravla.evaluation.scores import tally
 from ravla.planner import Planner

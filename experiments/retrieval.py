@@ -5,8 +5,8 @@ from itertools import permutations
 
 import numpy as np
 import torch
-from common import buffer_of, save
 
+from experiments.common.trials import buffer_of, save
 from ravla import Policy
 from ravla.buffer.task import Task
 from ravla.evaluation.scores import tally

@@ -21,8 +21,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import speed_tools
 
+from experiments.common import timing
 from ravla import Policy
 from ravla.buffer.store import Store
 from ravla.core.processes import cores, keep_freed_memory, quiet_libraries, worker_pool
@@ -81,7 +81,7 @@ def recorded(buffer: Path) -> list[Seen]:
 
 
 def server_process(settings: Settings) -> AbstractContextManager[tuple[str, int]]:
-    return speed_tools.server_process(buffer_of(settings.tasks[0], settings.work), "--checkpoint", settings.checkpoint)
+    return timing.server_process(buffer_of(settings.tasks[0], settings.work), "--checkpoint", settings.checkpoint)
 
 
 def timed(act: Callable[..., Any], seen: Iterator[Seen], calls: int) -> list[float]:

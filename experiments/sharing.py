@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 import torch
-from bundled import PANDA, PRETRAINING, make
-from common import RUNS, save
 
+from experiments.common.trials import RUNS, save
+from experiments.weights.policy import PANDA, PRETRAINING, make
 from ravla.buffer.store import Store
 from ravla.models.checkpoint import Checkpoint
 from ravla.models.encoder import Encoder

@@ -14,10 +14,10 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from common import buffer_of as task_buffer
-from common import score
 from PIL import Image
-from speed_tools import (
+from torch.utils.flop_counter import FlopCounterMode
+
+from experiments.common.timing import (
     SHOWN,
     acting,
     buffer_of,
@@ -31,8 +31,8 @@ from speed_tools import (
     seconds,
     server_process,
 )
-from torch.utils.flop_counter import FlopCounterMode
-
+from experiments.common.trials import buffer_of as task_buffer
+from experiments.common.trials import score
 from ravla import Buffer, Policy
 from ravla.backbones import Shape
 from ravla.buffer.caches import Caches

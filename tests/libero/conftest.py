@@ -1,6 +1,4 @@
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -8,8 +6,6 @@ import pytest
 
 from ravla.cli import main
 from ravla.sim import make_simulator
-
-sys.path.append(str(Path(__file__).parents[2] / "experiments"))
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 from contextlib import closing
 
-import libero_data
-import libero_paper
 import numpy as np
 import pytest
-from libero_script import Style
-from libero_tasks import BOWL, UNSEEN, VALIDATION, kind, training_jobs
 
+from experiments import libero_paper
+from experiments.weights import libero_data
+from experiments.weights.libero_script import Style
+from experiments.weights.libero_tasks import BOWL, UNSEEN, VALIDATION, kind, training_jobs
 from ravla.buffer.store import Store
 from ravla.config import load_config
 from ravla.models.checkpoint import Checkpoint
@@ -19,7 +19,7 @@ STYLE = Style.draw(np.random.default_rng(0))
 
 @pytest.fixture(scope="module")
 def task():
-    with closing(make_simulator("libero_tasks:bowl_on_stove_moved")) as simulator:
+    with closing(make_simulator("experiments.weights.libero_tasks:bowl_on_stove_moved")) as simulator:
         yield simulator
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from training_data import SPEC, Shape, as_video, draw_shapes, random_colour
 
+from experiments.weights.metaworld_variants import SPEC, Shape, as_video, draw_shapes, random_colour
 from ravla import Episode
 from ravla.sim.metaworld import MetaWorld
 

@@ -12,11 +12,20 @@ from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
-from libero_script import Operator, Script, Style
-from libero_tasks import BOWL, BY_THE_RIM, NEAR, Job, PickAndPlace, kind, training_jobs, validation_task
 from PIL import Image
-from training_data import as_video
 
+from experiments.weights.libero_script import Operator, Script, Style
+from experiments.weights.libero_tasks import (
+    BOWL,
+    BY_THE_RIM,
+    NEAR,
+    Job,
+    PickAndPlace,
+    kind,
+    training_jobs,
+    validation_task,
+)
+from experiments.weights.metaworld_variants import as_video
 from ravla import Episode, RobotSpec
 from ravla.core.errors import SimulatorError
 from ravla.robots.statistics import chunk_at

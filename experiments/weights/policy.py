@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from common import RUNS
-from invented_tasks import invented_episodes
-from libero_data import scene_episodes
-from training_data import ROUND, variant_episodes
 
+from experiments.common.trials import RUNS
+from experiments.weights.invented_tasks import invented_episodes
+from experiments.weights.libero_data import scene_episodes
+from experiments.weights.metaworld_variants import ROUND, variant_episodes
 from ravla import Episode
 from ravla.buffer.caches import Caches
 from ravla.buffer.store import Store

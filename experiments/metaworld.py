@@ -3,8 +3,7 @@
 import sys
 from dataclasses import dataclass
 
-from common import buffer_of, save, score
-
+from experiments.common.trials import buffer_of, save, score
 from ravla.core.processes import worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.sim.metaworld_tasks import TEST, VALIDATION

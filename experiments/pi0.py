@@ -4,10 +4,9 @@ import shutil
 import subprocess
 import sys
 
-import pi0_models
-from bundled import PLAIN
-from common import RUNS, buffer_of, save, score
-
+from experiments.common.trials import RUNS, buffer_of, save, score
+from experiments.parts import pi0_models
+from experiments.weights.policy import PLAIN
 from ravla.buffer.store import Store
 from ravla.core.processes import worker_pool
 from ravla.evaluation.trials import FIRST_SEED, Setup

@@ -12,10 +12,9 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from common import RUNS, save, score
-from libero_data import validation_demonstrations
-from libero_tasks import VALIDATION
-
+from experiments.common.trials import RUNS, save, score
+from experiments.weights.libero_data import validation_demonstrations
+from experiments.weights.libero_tasks import VALIDATION
 from ravla import Episode
 from ravla.buffer.store import Store
 from ravla.cli.console import reporting
@@ -50,7 +49,9 @@ class Row:
         suffix = "_moved" * self.moved
         if self.validation:
             return {
-                f"libero_tasks:{name}{suffix}": teach(f"libero-{name}", partial(validation_demonstrations, name))
+                f"experiments.weights.libero_tasks:{name}{suffix}": teach(
+                    f"libero-{name}", partial(validation_demonstrations, name)
+                )
                 for name in VALIDATION
             }
         everything, buffers = Store(BUFFERS / "libero_spatial"), {}

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import buffer_of
-from speed_tools import WORK, command, race, run_parts, seconds, summary
 
+from experiments.common.timing import WORK, command, race, run_parts, seconds, summary
+from experiments.common.trials import buffer_of
 from ravla import Buffer, Episode, Policy, RobotSpec
 from ravla.backbones import Backbone
 from ravla.buffer.records import record_type, seal

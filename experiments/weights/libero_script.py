@@ -6,9 +6,9 @@ The script acts on the simulator's present state alone, so it can say what to do
 from dataclasses import dataclass, replace
 
 import numpy as np
-from libero_tasks import BY_THE_RIM, PickAndPlace, kind
 from scipy.spatial.transform import Rotation
 
+from experiments.weights.libero_tasks import BY_THE_RIM, PickAndPlace, kind
 from ravla.sim.rendering import corners
 
 METRES, RADIANS = 0.05, 0.5  # what an action of 1 asks for

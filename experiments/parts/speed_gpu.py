@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from speed_tools import RESULTS, acting, buffer_of, episodes, observations, race, run_parts
 from transformers import Qwen3Config, Qwen3Model, SiglipVisionConfig, SiglipVisionModel
 
+from experiments.common.timing import RESULTS, acting, buffer_of, episodes, observations, race, run_parts
 from ravla import Buffer, Policy
 from ravla.backbones import Backbone, Shape
 from ravla.buffer.store import Store

@@ -15,8 +15,8 @@ from lerobot.configs.types import FeatureType, PolicyFeature
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.policies.act.modeling_act import ACTConfig, ACTPolicy
 from lerobot.policies.smolvla.modeling_smolvla import SmolVLAConfig, SmolVLAPolicy
-from speed_tools import acting, buffer_of, episodes, observations, race, recording, run_parts
 
+from experiments.common.timing import acting, buffer_of, episodes, observations, race, recording, run_parts
 from ravla import Policy
 from ravla.buffer.store import Store
 from ravla.core.devices import fast_dtype

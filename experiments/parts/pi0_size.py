@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pi0_models
 import torch
-from common import RUNS, save
-from speed_tools import race, seconds
 
+from experiments.common.timing import race, seconds
+from experiments.common.trials import RUNS, save
+from experiments.parts import pi0_models
 from ravla import Episode, Policy
 from ravla.buffer.store import Store
 from ravla.config import load_config, merge

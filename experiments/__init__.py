@@ -1,0 +1,1 @@
+"""One script for each published table. Run them from the checkout, as `python -m experiments.NAME`."""

@@ -1,0 +1,1 @@
+"""Code that a single script or page uses."""

@@ -1,0 +1,1 @@
+"""What makes the bundled weights: `policy`, `planner` and `motion`. The other modules generate the policy's data."""
