@@ -1,22 +1,23 @@
-"""What each policy setting is worth: `python experiments/ablations.py [ROW...]`. No test task is used."""
+"""What each policy setting is worth (docs/benchmarks.md). No test task is used."""
 
-import sys
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
-from experiments.common.trials import buffer_of, save, score
+from experiments.common.runner import Result, run
+from experiments.common.trials import buffer_of, metaworld_setups, score
 from ravla import Policy
 from ravla.core.processes import worker_pool
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.scores import tally
-from ravla.evaluation.trials import Setup
 from ravla.sim.metaworld import MetaWorld
 
 # The hardest validation tasks, and three training tasks with a grasp and a tight placement.
 TASKS = [f"{task}-v3" for task in ("shelf-place", "lever-pull", "assembly", "peg-insert-side", "pick-place")]
 SEEDS = range(2000, 2010)
-SETTINGS = ["policy.refinement=0", "policy.refinement=0.3", "policy.refinement=1"]
+REFINEMENTS = [f"policy.refinement={share}" for share in (0, 0.3, 1)]
+RETRIES = [f"policy.retries={count}" for count in (0, 2)]
 
 
 class Slippery(MetaWorld):
@@ -31,20 +32,23 @@ class Slippery(MetaWorld):
         return super().step(np.append(action[:3], -1) if 0 < self.slipping <= 12 else action)
 
 
-def after_a_slip(retries: int) -> dict:
-    policy = Policy.load(buffer=buffer_of(["shelf-place-v3"]), overrides=[f"policy.retries={retries}"])
+def after_a_slip(setting: str) -> Result:
+    policy = Policy.load(buffer=buffer_of(["shelf-place-v3"]), overrides=[setting])
     with closing(Slippery("shelf-place-v3")) as simulator:
         return tally([run_trial(policy, simulator, seed).success for seed in SEEDS])
 
 
-if __name__ == "__main__":
+def slip() -> Result:
+    buffer_of(["shelf-place-v3"])  # here, so that the workers do not both record it
     with worker_pool() as pool:
-        for row in sys.argv[1:] or [*SETTINGS, "slip"]:
-            if row == "slip":
-                result = dict(
-                    zip(("policy.retries=0", "policy.retries=2"), pool.map(after_a_slip, (0, 2)), strict=True)
-                )
-            else:
-                setups = {task: Setup(f"metaworld/{task}", buffer_of([task]), overrides=(row,)) for task in TASKS}
-                result = score(setups, SEEDS, pool)
-            save("ablations", row, result)
+        return dict(zip(RETRIES, pool.map(after_a_slip, RETRIES), strict=True))
+
+
+def success(setting: str) -> Result:
+    return score(metaworld_setups(TASKS, overrides=(setting,)), len(SEEDS), SEEDS.start)
+
+
+ROWS = {setting: partial(success, setting) for setting in REFINEMENTS} | {"slip": slip}
+
+if __name__ == "__main__":
+    run(ROWS)

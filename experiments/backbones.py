@@ -1,16 +1,14 @@
-"""Each backbone's success after one small training, and its latency: `python experiments/backbones.py [PART...]`."""
+"""Each backbone's success after one small training, and its latency (docs/benchmarks.md)."""
 
-import sys
-import time
+from functools import partial
 
 import numpy as np
-import torch
 
-from experiments.common.trials import RUNS, buffer_of, save, score
+from experiments.common.runner import RUNS, Result, run
+from experiments.common.timing import CPU, seconds, threads
+from experiments.common.trials import metaworld_setups, score
 from experiments.weights.policy import PLAIN, make
 from ravla.config import load_config
-from ravla.core.processes import keep_freed_memory, worker_pool
-from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.models.backbones.table import load_backbone
 from ravla.sim.metaworld_tasks import VALIDATION
 
@@ -19,28 +17,23 @@ BUDGET = ["train.init=none", "retriever.steps=100", "comparer.steps=800", "exper
 TRIALS, TIMINGS = 10, 20
 
 
-def success(name: str) -> dict:
+def success(name: str) -> Result:
     folder = RUNS / f"backbone-{name}"
     make([PLAIN], folder, PRESETS[name], *BUDGET)
-    setups = {task: Setup(f"metaworld/{task}", buffer_of([task]), str(folder)) for task in VALIDATION}
-    with worker_pool() as pool:
-        return score(setups, range(FIRST_SEED, FIRST_SEED + TRIALS), pool)
+    return score(metaworld_setups(VALIDATION, checkpoint=str(folder)), TRIALS)
 
 
-def latency(name: str) -> dict:
-    """Of one look with two cameras, on one thread."""
-    keep_freed_memory()
-    torch.set_num_threads(1)
-    backbone = load_backbone(load_config(PRESETS[name]).backbone, torch.device("cpu"))
-    frames, times = np.random.default_rng(0).integers(256, size=(1, 2, 224, 224, 3), dtype=np.uint8), []
-    for _ in range(3 + TIMINGS):
-        started = time.perf_counter()
-        features = backbone.encode(frames, "open the drawer")
-        times.append(1000 * (time.perf_counter() - started))
+@threads(1)
+def latency(name: str) -> Result:
+    """Of one look with two cameras."""
+    frames = np.random.default_rng(0).integers(256, size=(1, 2, 224, 224, 3), dtype=np.uint8)
+    look = partial(load_backbone(load_config(PRESETS[name]).backbone, CPU).encode, frames, "open the drawer")
+    times = [1000 * seconds(look) for _ in range(3 + TIMINGS)]
     quartiles = np.percentile(times[3:], [25, 50, 75]).round(1).tolist()
-    return {"quartiles_ms": quartiles, "calls": TIMINGS, "feature_bytes": features.patches.numel()}
+    return {"quartiles_ms": quartiles, "calls": TIMINGS, "feature_bytes": look().patches.numel()}
 
+
+ROWS = {name: partial(success, name) for name in PRESETS} | {"latency": lambda: {n: latency(n) for n in PRESETS}}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or [*PRESETS, "latency"]:
-        save("backbones", part, {name: latency(name) for name in PRESETS} if part == "latency" else success(part))
+    run(ROWS)

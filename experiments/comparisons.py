@@ -1,24 +1,21 @@
-"""The RA-VLA paper's comparisons on Meta-World's test tasks: `python experiments/comparisons.py [TABLE|ROW...]`.
+"""The RA-VLA paper's comparisons on Meta-World's test tasks (docs/benchmarks.md).
 
-The trained rows share one small budget. The rows of `use` need no training, and run the bundled checkpoint. It resumes.
+The trained rows share one small budget. The rows of `use` need no training, and run the bundled checkpoint.
 """
 
-import sys
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from experiments.common.trials import RUNS, buffer_of, save, score
+from experiments.common.runner import RUNS, Result, run
+from experiments.common.trials import buffer_of, metaworld_setups, score
 from experiments.weights.policy import PLAIN, Data, make
 from ravla import Episode, RobotSpec
-from ravla.core.processes import worker_pool
-from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.sim.metaworld_tasks import TEST
 
-SEEDS, CHECKPOINTS = range(FIRST_SEED, FIRST_SEED + 20), RUNS / "comparisons"
+TRIALS, CHECKPOINTS = 20, RUNS / "comparisons"
 BUDGET = ("train.init=none", "train.validation=0.05", "retriever.steps=200", "comparer.steps=1000", "expert.steps=600")
 DAMPED = "policy.refinement=0.3"
 PAPER = ("expert.context=retrieved", "retriever.key=learned", "retriever.temperature=0.01")
@@ -77,12 +74,10 @@ class Row:
             return buffer_of([task], name=f"{task}-halved", robot=VLM_ROBOT)
         return buffer_of([task], count=self.demonstrations)
 
-    def run(self, pool: Executor) -> dict:
+    def __call__(self) -> Result:
         folder = str(trained(self.checkpoint)) if self.checkpoint else None
-        setups = {
-            task: Setup(f"metaworld/{task}", self.buffer(task), folder, self.method, self.overrides) for task in TEST
-        }
-        return score(setups, SEEDS, pool) | (sensitivity(folder) if folder and not self.method else {})
+        setups = metaworld_setups(TEST, self.buffer, checkpoint=folder, method=self.method, overrides=self.overrides)
+        return score(setups, TRIALS) | (sensitivity(folder) if folder and not self.method else {})
 
 
 ROWS = {f"methods/{name}": Row(name) for name in ("default", "paper", "vanilla")}
@@ -103,9 +98,4 @@ def sensitivity(checkpoint: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    chosen = {asked: [name for name in ROWS if asked in (name, name.split("/")[0])] for asked in sys.argv[1:] or ROWS}
-    if unknown := [asked for asked, names in chosen.items() if not names]:
-        sys.exit(f"There is no table or row {unknown[0]}; expected some of {', '.join(ROWS)}.")
-    with worker_pool() as pool:
-        for name in (name for names in chosen.values() for name in names):
-            save("comparisons", name, ROWS[name].run(pool))
+    run(ROWS)

@@ -1,15 +1,17 @@
-"""A small π0 with and without its memory, in closed loop: `python experiments/pi0_small.py [ROW...]`. It resumes."""
+"""The tables of docs/pi0.md: a small π0 with and without its memory in closed loop, and the cost of a full-size one.
+
+The row `full size` takes 8 GB of disk under runs/, and up to 17 GB of memory.
+"""
 
 import shutil
-import subprocess
-import sys
+from functools import partial
 
-from experiments.common.trials import RUNS, buffer_of, save, score
-from experiments.parts import pi0_models
+from experiments.common.runner import RUNS, Result, ravla, run
+from experiments.common.trials import metaworld_setups, score
+from experiments.parts import pi0_models, pi0_size
 from experiments.weights.policy import PLAIN
 from ravla.buffer.store import Store
 from ravla.core.processes import worker_pool
-from ravla.evaluation.trials import FIRST_SEED, Setup
 from ravla.models.checkpoint import WEIGHTS
 from ravla.robots.statistics import Statistics
 from ravla.sim.metaworld_tasks import VALIDATION
@@ -20,29 +22,27 @@ SETTINGS += ["expert.grid=2", "expert.context_dropout=0.4", "train.validation=0.
 IN_USE = ("policy.refinement=0.3",)  # as in the bundled checkpoint
 TASKS = {"validation": list(VALIDATION), "training": ["dial-turn-v3", "pick-place-v3"]}
 TRIALS = {"validation": 4, "training": 10}
-ROWS = [f"validation/{method}" for method in ("ravla", "vanilla")]
-ROWS += [f"training/{method}" for method in ("ravla", "replay")]
+METHODS = {"validation": ("ravla", "vanilla"), "training": ("ravla", "replay")}
 
 
 def train() -> None:
     with worker_pool() as pool:
         PLAIN.generate(pool)
     if not BASE.exists():
-        store, partial = Store(BUFFER), BASE.with_suffix(".partial")
-        pi0_models.save(pi0_models.small(store), Statistics.fit(store.episodes, store.spec), partial)
-        shutil.move(partial, BASE)
-    command = ["ravla", "train", BUFFER, "-o", MODEL, "--config=pi0", f"backbone.source={BASE}", *SETTINGS]
-    subprocess.run([sys.executable, "-m", *command], check=True)
+        store, unfinished = Store(BUFFER), BASE.with_suffix(".partial")
+        pi0_models.save(pi0_models.small(store), Statistics.fit(store.episodes, store.spec), unfinished)
+        shutil.move(unfinished, BASE)
+    ravla("train", BUFFER, "-o", MODEL, "--config=pi0", f"backbone.source={BASE}", *SETTINGS)
 
 
-def success(split: str, method: str) -> dict:
-    setups = {task: Setup(f"metaworld/{task}", buffer_of([task]), str(MODEL), method, IN_USE) for task in TASKS[split]}
-    with worker_pool() as pool:
-        return score(setups, range(FIRST_SEED, FIRST_SEED + TRIALS[split]), pool)
-
-
-if __name__ == "__main__":
+def success(split: str, method: str) -> Result:
     if not (MODEL / WEIGHTS).exists():
         train()
-    for row in sys.argv[1:] or ROWS:
-        save("pi0", row, success(*row.split("/")))
+    return score(metaworld_setups(TASKS[split], checkpoint=str(MODEL), method=method, overrides=IN_USE), TRIALS[split])
+
+
+ROWS = {f"{split}/{method}": partial(success, split, method) for split in METHODS for method in METHODS[split]}
+ROWS |= {"full size": pi0_size.measure}
+
+if __name__ == "__main__":
+    run(ROWS, on_request=["full size"])

@@ -1,15 +1,13 @@
-"""The tables of docs/planner.md: `python experiments/planner.py [TABLE...]`. Finished trials are not run again."""
+"""The tables of docs/planner.md."""
 
-import sys
+import atexit
 from collections import Counter
-from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from experiments.common.trials import RUNS, save
-from ravla.core.processes import keep_freed_memory
+from experiments.common.runner import RUNS, Result, run
 from ravla.evaluation.scores import tally
 from ravla.planner import Planner
 from ravla.planner.benchmark import f1, resumed, successes
@@ -31,22 +29,30 @@ SMALL = {  # each is trained with the preset `small`
     "learner without referrals": ["encoder.referrals=false"],
     "objects with letters": ["encoder.kind=objects", "encoder.letters=true"],
 }
+UNUSUAL = {"6 blocks": {"blocks": 6}, "8 blocks": {"blocks": 8}, "cylinder": {"cylinder": True}}
 
 
-def run(trials: Trials, name: str, trial: Any, count: int) -> list[dict[str, Any]]:
+@cache
+def bundled() -> Trials:
+    world = BlockWorld()
+    atexit.register(world.close)
+    return Trials(Planner.load(), world)
+
+
+def results_of(trials: Trials, name: str, trial: Any, count: int) -> list[Result]:
     folder = FOLDER / "-".join(checksum[:12] for checksum in trials.weights.values())
     return resumed(name, trial, range(FIRST_SEED, FIRST_SEED + count), folder)
 
 
-def plan_scores(trials: Trials, name: str, count: int, **options: Any) -> dict[str, Any]:
+def plan_scores(trials: Trials, name: str, count: int, **options: Any) -> Result:
     kinds = {"grasp": False, "stack": True}
     return {
-        kind: successes(run(trials, f"{name} {kind}", partial(trials.plan, stack=stack, **options), count))
+        kind: successes(results_of(trials, f"{name} {kind}", partial(trials.plan, stack=stack, **options), count))
         for kind, stack in kinds.items()
     }
 
 
-def f1_score(answers: list[Any], positive: str) -> dict[str, Any]:
+def f1_score(answers: list[Any], positive: str) -> Result:
     """With a 95% bootstrap interval."""
     draws = np.random.default_rng(0).integers(len(answers), size=(1000, len(answers)))
     interval = np.percentile([f1([answers[i] for i in draw], positive) for draw in draws], [2.5, 97.5])
@@ -54,22 +60,16 @@ def f1_score(answers: list[Any], positive: str) -> dict[str, Any]:
     return {"f1": round(f1(answers, positive), 3), "interval": interval.round(3).tolist(), **counts}
 
 
-def plans(trials: Trials) -> None:
-    save("planner", "plans", plan_scores(trials, "plans", 100))
-    for name, options in {"6 blocks": {"blocks": 6}, "8 blocks": {"blocks": 8}, "cylinder": {"cylinder": True}}.items():
-        save("planner", f"plans, {name}", plan_scores(trials, name, 30, **options))
-
-
-def questions(trials: Trials) -> None:
-    results = run(trials, "questions", trials.questions, 150)
+def questions(trials: Trials) -> Result:
+    results = results_of(trials, "questions", trials.questions, 150)
     answers = {kind: [result[kind] for result in results] for kind in results[0]}
     scores = {kind: tally([truth == answer for truth, answer in pairs]) for kind, pairs in answers.items()}
     f1s = {"affordance F1": f1_score(answers["affordance"], YES), "failure F1": f1_score(answers["success"], NO)}
-    save("planner", "questions", scores | f1s)
+    return scores | f1s
 
 
-def goal_scores(trials: Trials, name: str, count: int, **options: bool) -> None:
-    results = run(trials, name, partial(trials.goal, **options), count)
+def goal_scores(trials: Trials, name: str, count: int, **options: Any) -> Result:
+    results = results_of(trials, name, partial(trials.goal, **options), count)
     steps = [pair for result in results for pair in zip(result["worked"], result["steps"], strict=True)]
     kinds = {
         kind: [worked for worked, step in steps if step["skill"].startswith(kind)]
@@ -83,30 +83,23 @@ def goal_scores(trials: Trials, name: str, count: int, **options: bool) -> None:
         "failure F1": f1_score(verdicts, NO),
         "endings of failures": Counter(result["reason"] for result in results if not result["success"]),
     }
-    save("planner", name, successes(results) | details)
+    return successes(results) | details
 
 
-def goals(trials: Trials) -> None:
-    goal_scores(trials, "goals", 30)
+def small(name: str) -> Result:
+    planner = Planner(train(FOLDER / name, load_config("small", SMALL[name]), FOLDER / "scenes"))
+    return plan_scores(Trials(planner, bundled().world), "plans", 25)
 
 
-def moved(trials: Trials) -> None:
-    goal_scores(trials, "moved, replanning", 16, disturb=True)
-    goal_scores(trials, "moved, one plan", 16, disturb=True, replan=False)
-
-
-def small(trials: Trials, names: Any = SMALL) -> None:
-    for name in names:
-        other = Trials(
-            Planner(train(FOLDER / name, load_config("small", SMALL[name]), FOLDER / "scenes")), trials.world
-        )
-        save("planner", f"small, {name}", plan_scores(other, "plans", 25))
-
+ROWS = {
+    "plans": lambda: plan_scores(bundled(), "plans", 100),
+    **{f"plans, {name}": lambda name=name: plan_scores(bundled(), name, 30, **UNUSUAL[name]) for name in UNUSUAL},
+    "questions": lambda: questions(bundled()),
+    "goals": lambda: goal_scores(bundled(), "goals", 30),
+    "moved, replanning": lambda: goal_scores(bundled(), "moved, replanning", 16, disturb=True),
+    "moved, one plan": lambda: goal_scores(bundled(), "moved, one plan", 16, disturb=True, replan=False),
+    **{f"small, {name}": partial(small, name) for name in SMALL},
+}
 
 if __name__ == "__main__":
-    keep_freed_memory()
-    tables = {table.__name__: table for table in (plans, questions, goals, moved, small)}
-    with closing(BlockWorld()) as world:
-        bundled = Trials(Planner.load(), world)
-        for table in sys.argv[1:] or tables:
-            tables[table](bundled)
+    run(ROWS)

@@ -1,19 +1,14 @@
-"""The figures in docs/serving.md: `python experiments/serving.py [PART...]`, on an idle Linux machine.
-
-Each part replaces its own entry in results/serving.json. Only validation tasks are used.
-"""
+"""The figures in docs/serving.md. Run it on an idle Linux machine. Only validation tasks are used."""
 
 import argparse
-import json
 import math
-import platform
 import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from itertools import count, cycle, islice
 from pathlib import Path
@@ -23,14 +18,15 @@ from typing import Any
 import numpy as np
 
 from experiments.common import timing
+from experiments.common.runner import Option, Result, positive, run
 from ravla import Policy
 from ravla.buffer.store import Store
-from ravla.core.processes import cores, keep_freed_memory, quiet_libraries, worker_pool
+from ravla.buffer.tasks import RECHECK_S
+from ravla.core.processes import worker_pool
 from ravla.evaluation.rollout import run_trial
 from ravla.evaluation.scores import tally
 from ravla.evaluation.trials import FIRST_SEED
 from ravla.models.checkpoint import BUNDLED, WEIGHTS
-from ravla.policy.buffer import RECHECK_S
 from ravla.robots.spec import RobotSpec
 from ravla.serving import Executor, HaltError, LocalPolicy, Recorder, RemotePolicy, Server
 from ravla.serving.control import Clock
@@ -42,6 +38,7 @@ SPEC = RobotSpec.load("metaworld")
 RATE, DELAY_S, CLIENTS, BLOCK = 50, 0.1, 8, 25
 Settings = argparse.Namespace
 Seen = tuple[Images, np.ndarray]
+work_folder = cache(tempfile.TemporaryDirectory)  # `correction` changes buffers, so none is kept for another run
 
 
 def observe(simulator: Simulator) -> Seen:
@@ -98,7 +95,7 @@ def spread(times: list[float]) -> dict[str, float]:
     return {"requests": len(times), "median_ms": median, "p99_ms": p99}
 
 
-def latency(settings: Settings) -> dict[str, Any]:
+def latency(settings: Settings) -> Result:
     """In process and served take turns in blocks, on the same observations, so that drift affects both."""
     buffer = buffer_of(settings.tasks[0], settings.work)
     policy, seen = Policy.load(settings.checkpoint, buffer), recorded(buffer)
@@ -123,7 +120,7 @@ def latency(settings: Settings) -> dict[str, Any]:
     }
 
 
-def memory(settings: Settings) -> dict[str, Any]:
+def memory(settings: Settings) -> Result:
     """The server's resident memory after the first hundredth of the requests and after each tenth, each on a new
     connection."""
     seen, resident, sent = cycle(recorded(buffer_of(settings.tasks[0], settings.work))), {}, 0
@@ -137,7 +134,7 @@ def memory(settings: Settings) -> dict[str, Any]:
     return {"resident_mib_after_requests": resident}
 
 
-def ticks(settings: Settings) -> dict[str, Any]:
+def ticks(settings: Settings) -> Result:
     buffer = buffer_of(settings.tasks[0], settings.work)
     seen, local = recorded(buffer), LocalPolicy(Policy.load(settings.checkpoint, buffer))
     local.warm_up()
@@ -220,14 +217,14 @@ def joined(parts: list[dict[str, list[Any]]]) -> dict[str, list[Any]]:
     return {name: [outcome for part in parts for outcome in part[name]] for name in parts[0]}
 
 
-def success(settings: Settings) -> dict[str, Any]:
+def success(settings: Settings) -> Result:
     with worker_pool(len(settings.tasks)) as pool:
         outcomes = joined(list(pool.map(compare_success, settings.tasks, [settings] * len(settings.tasks))))
     differing = sum(a != b for a, b in zip(*outcomes.values(), strict=True))
     return {name: tally(trials) for name, trials in outcomes.items()} | {"trials_that_differ": differing}
 
 
-def delay(settings: Settings) -> dict[str, Any]:
+def delay(settings: Settings) -> Result:
     """One task at a time, so that a reply takes as long as it would in use."""
     return {
         name: tally([trial == "success" for trial in trials]) | {"halts": trials.count("halt")}
@@ -235,7 +232,7 @@ def delay(settings: Settings) -> dict[str, Any]:
     }
 
 
-def correction(settings: Settings) -> dict[str, Any]:
+def correction(settings: Settings) -> Result:
     """The first failing starts, each tried again on the same connection after one demonstration from that start."""
     cases = []
     for task in settings.tasks:
@@ -252,36 +249,24 @@ def correction(settings: Settings) -> dict[str, Any]:
     return {"cases": cases}
 
 
-PARTS = {part.__name__: part for part in (latency, ticks, success, delay, correction, memory)}
+def measure(part: Callable[[Settings], Result], settings: Settings) -> Result:
+    settings.work, settings.seeds = Path(work_folder().name), list(range(FIRST_SEED, FIRST_SEED + settings.trials))
+    began = time.monotonic()
+    result = part(settings) | {"took_s": round(time.monotonic() - began)}
+    checksum = sha256((settings.checkpoint / WEIGHTS).read_bytes()).hexdigest()[:12]
+    return result | {"weights": checksum, "tasks": settings.tasks, "seeds": settings.seeds}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--checkpoint", type=Path, default=BUNDLED)
-    parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results" / "serving.json")
-    parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
-    sizes = {"calls": 200, "requests": 10_000, "ticks": 500, "trials": 4, "corrections": 3}
-    for name, default in sizes.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    settings = parser.parse_args()
-    if unknown := set(settings.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()!r}")
-    quiet_libraries()
-    keep_freed_memory()
-    settings.seeds = list(range(FIRST_SEED, FIRST_SEED + settings.trials))
-    conditions = {"weights": sha256((settings.checkpoint / WEIGHTS).read_bytes()).hexdigest()[:12]}
-    conditions |= {"machine": platform.machine(), "cores": cores(), "tasks": settings.tasks, "seeds": settings.seeds}
-    with tempfile.TemporaryDirectory() as work:
-        settings.work = Path(work)
-        for name in settings.parts or PARTS:
-            began = time.monotonic()
-            result = PARTS[name](settings) | {"took_s": round(time.monotonic() - began)}
-            print(name, json.dumps(result), flush=True)
-            results = json.loads(settings.output.read_text()) if settings.output.exists() else {}
-            settings.output.parent.mkdir(parents=True, exist_ok=True)
-            settings.output.write_text(json.dumps(results | {name: result | conditions}, indent=1) + "\n")
-
+ROWS = {part.__name__: partial(measure, part) for part in (latency, ticks, success, delay, correction, memory)}
 
 if __name__ == "__main__":
-    main()
+    run(
+        ROWS,
+        checkpoint=Option("in place of the bundled one", Path, BUNDLED),
+        tasks=Option("of Meta-World; the first is the one that is timed", default=TASKS, nargs="+"),
+        calls=Option("of each kind, in latency", positive, 200),
+        requests=Option("in memory", positive, 10_000),
+        ticks=Option("of each kind, in ticks", positive, 500),
+        trials=Option("for each task", positive, 4),
+        corrections=Option("the most that are tried", positive, 3),
+    )

@@ -1,23 +1,22 @@
-"""Peak memory of indexing and training as the data grows tenfold: `python experiments/store_memory.py`.
+"""Peak memory of indexing and training as the data grows tenfold (docs/buffers.md).
 
-The backbone is the tiny one in examples/, so that what is measured is the data's share. Run it from the checkout.
+The backbone is the tiny one in examples/, so that what is measured is the data's share.
 """
 
-import json
 import os
-import platform
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from experiments.common.runner import RAVLA, run
 from ravla import Episode
 from ravla.data import write_lerobot
 from ravla.data.frames import LazyFrames
 
-RESULTS = Path(__file__).parent / "results/store_memory.json"
 BACKBONE = "backbone.name=examples.patch_backbone:make"
 BRIEFLY = ["train.init=none", *(f"{part}.steps=5" for part in ("retriever", "comparer", "expert"))]
 SIZES = {"base": (6, 400), "10x episodes": (60, 400), "10x steps": (6, 4000)}
@@ -33,7 +32,7 @@ def episode(seed: int, steps: int) -> Episode:
 
 
 def peak_megabytes(*arguments: object) -> int:
-    process = subprocess.Popen([sys.executable, "-m", "ravla", *map(str, arguments)])
+    process = subprocess.Popen([*RAVLA, *map(str, arguments)])
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"ravla {arguments[0]} failed.")
@@ -53,8 +52,7 @@ def measure(count: int, steps: int) -> dict[str, int]:
         }
 
 
+ROWS = {name: partial(measure, *size) for name, size in SIZES.items()}
+
 if __name__ == "__main__":
-    results = {name: measure(*size) for name, size in SIZES.items()}
-    RESULTS.parent.mkdir(exist_ok=True)
-    RESULTS.write_text(json.dumps({"system": f"{platform.system()} {platform.machine()}", **results}, indent=1) + "\n")
-    print(RESULTS.read_text())
+    run(ROWS)

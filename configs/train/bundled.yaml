@@ -1,4 +1,4 @@
-# How experiments/bundled.py post-trains the bundled checkpoint, on both robots.
+# How experiments/weights/policy.py post-trains the bundled checkpoint, on both robots.
 retriever: {steps: 300, lr: 5.0e-4}
 comparer: {steps: 4200, batch: 128, lr: 1.5e-3}
 expert: {steps: 500, lr: 7.0e-4}

@@ -1,4 +1,4 @@
-# How experiments/bundled.py pre-trains the bundled checkpoint, on the Sawyer alone.
+# How experiments/weights/policy.py pre-trains the bundled checkpoint, on the Sawyer alone.
 retriever: {steps: 2000}
 comparer: {steps: 18000, batch: 64}
 expert: {steps: 2500}

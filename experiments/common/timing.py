@@ -1,56 +1,67 @@
-"""What the speed benchmarks share: inputs, a stopwatch for contestants that take turns, and the results file."""
+"""What the timings share: inputs, a stopwatch for contestants that take turns, and a server."""
 
-import json
 import os
-import platform
-import re
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from importlib.metadata import version
-from itertools import cycle, islice
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from experiments.common.runner import RAVLA, Result
+from experiments.common.trials import BUFFERS, recorded
 from ravla import Episode, Policy
+from ravla.backbones import Shape
 from ravla.buffer.store import Store
-from ravla.core.devices import fast_dtype
-from ravla.core.processes import cores, keep_freed_memory, quiet_libraries
-from ravla.data import ReadOptions, open_dataset, write_lerobot
-from ravla.sim import demonstrations, make_simulator
+from ravla.config import Config
+from ravla.core.progress import shown
+from ravla.data import ReadOptions, open_dataset
+from ravla.models.checkpoint import Checkpoint
+from ravla.models.model import Model
 
-WORK, RESULTS = Path("runs/speed").absolute(), Path(__file__).parent / "results/speed.json"
-TASK, SHOWN = "metaworld/sweep-into-v3", 9  # the last demonstration is never taught: it is what the robot sees
-RAVLA = [sys.executable, "-m", "ravla"]
+TASK, SHOWN = "sweep-into-v3", 9  # the last demonstration is never taught: it is what the robot sees
+CPU = torch.device("cpu")
 Seen = tuple[dict[str, np.ndarray], np.ndarray]
 
 
 def recording() -> Path:
-    if not (folder := WORK / "recording").exists():
-        with closing(make_simulator(TASK)) as simulator:
-            write_lerobot(islice(demonstrations(simulator), SHOWN), folder)
-    return folder
+    return recorded(TASK, count=SHOWN)
 
 
 def episodes() -> list[Episode]:
     return list(open_dataset(recording(), ReadOptions()))
 
 
-def buffer_of(count: int) -> Path:
-    if not (store := Store(WORK / f"buffer-{count}")).exists:
+def first(count: int) -> str:
+    """A buffer of the recording's first episodes."""
+    if len((store := Store(BUFFERS / f"speed-{count}")).ids()) < count:
         for episode in episodes()[:count]:
             store.add(episode)
-    return WORK / f"buffer-{count}"
+    return str(store.path)
 
 
-def observations(episode: Episode, stride: int = 4) -> list[Seen]:
-    steps = range(0, len(episode), stride)
-    return [({name: frames[step] for name, frames in episode.images.items()}, episode.states[step]) for step in steps]
+def varied(policy: Policy, method: str | None = None, **settings: Any) -> Policy:
+    """The same networks and demonstrations, with other `policy.*` settings."""
+    return Policy(policy.buffer.store, policy.checkpoint, method, replace(policy.settings, **settings))
+
+
+def untrained(config: Config, shape: Shape, device: torch.device = CPU) -> Checkpoint:
+    """For Meta-World's robot. Random weights take the same time as trained ones."""
+    bundled = Checkpoint.load().models["metaworld"]
+    model = Model(config, bundled.spec, shape, bundled.stats).eval().requires_grad_(False)
+    return Checkpoint(config, [model]).to(device)
+
+
+def live() -> tuple[list[Seen], str]:
+    """What the robot sees at each look of the last episode, and its instruction."""
+    episode = episodes()[-1]
+    steps, images = range(0, len(episode), 4), episode.images.items()
+    return [({name: frames[t] for name, frames in images}, episode.states[t]) for t in steps], episode.instruction
 
 
 def acting(policy: Any, seen: list[Seen], instruction: str) -> Callable[[], Any]:
@@ -64,6 +75,14 @@ def encoding(backbone: Any, seen: list[Seen], instruction: str) -> Callable[[], 
     return lambda: backbone.encode(next(stream), instruction)
 
 
+@contextmanager
+def threads(number: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(number)
+    yield
+    torch.set_num_threads(before)
+
+
 def seconds(call: Callable[[], Any]) -> float:
     began = time.perf_counter()
     call()
@@ -73,7 +92,8 @@ def seconds(call: Callable[[], Any]) -> float:
 
 
 @torch.no_grad()
-def race(contestants: Mapping[str, Callable[[], Any]], rounds: int, turn_s: float = 0.3) -> dict[str, Any]:
+@shown(lambda items, *_: items)  # drawing progress would be timed too
+def race(contestants: Mapping[str, Callable[[], Any]], rounds: int, turn_s: float = 0.3) -> Result:
     """After one call to warm up, each runs for `turn_s` in turn, so that a drift of the machine affects all alike."""
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for call in contestants.values():
@@ -87,13 +107,13 @@ def race(contestants: Mapping[str, Callable[[], Any]], rounds: int, turn_s: floa
     return {name: summary(values) for name, values in times.items()}
 
 
-def summary(times_ms: list[float]) -> dict[str, Any]:
+def summary(times_ms: list[float]) -> Result:
     low, median, high, worst = np.percentile(times_ms, [25, 50, 75, 99]).round(2).tolist()
     return {"ms": median, "quartiles": [low, high], "p99": worst, "calls": len(times_ms)}
 
 
 @contextmanager
-def server_process(buffer: Path, *options: Any) -> Iterator[tuple[str, int]]:
+def server_process(buffer: str | Path, *options: Any) -> Iterator[tuple[str, int]]:
     """The address and process id of `ravla serve`."""
     command = [*RAVLA, "serve", "--port", "0", "--buffer", buffer, *options]
     environment = {name: value for name, value in os.environ.items() if name != "RAVLA_API_KEY"}
@@ -102,26 +122,3 @@ def server_process(buffer: Path, *options: Any) -> Iterator[tuple[str, int]]:
             yield process.stdout.readline().split()[-1], process.pid
         finally:
             process.terminate()
-
-
-def command(*arguments: Any, **options: Any) -> None:
-    subprocess.run([*RAVLA, *map(str, arguments)], check=True, capture_output=True, **options)
-
-
-def run_parts(*parts: Callable[[], dict[str, Any]], results: Path = RESULTS) -> None:
-    """Run the parts that the command line names, by default all. Each replaces its own entry in `results`."""
-    named = {part.__name__: part for part in parts}
-    if unknown := set(sys.argv[1:]) - set(named):
-        sys.exit(f"There is no part {unknown.pop()!r}; expected any of {', '.join(named)}.")
-    quiet_libraries()
-    keep_freed_memory()
-    info = Path("/proc/cpuinfo")
-    cpu = re.findall(r"model name\s*: (.*)", info.read_text() if info.exists() else "") or [platform.machine()]
-    machine = {"cpu": cpu[0], "cores": cores(), "threads": torch.get_num_threads()}
-    machine["bfloat16"] = fast_dtype(torch.device("cpu")) == torch.bfloat16
-    machine |= {name: version(name) for name in ("torch", "onnxruntime", "transformers")}
-    for name in sys.argv[1:] or named:
-        result = named[name]()
-        print(name, json.dumps(result), flush=True)
-        saved = json.loads(results.read_bytes()) if results.exists() else {}
-        results.write_text(json.dumps(saved | {name: result | {"machine": machine}}, indent=1) + "\n")

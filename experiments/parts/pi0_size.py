@@ -1,24 +1,20 @@
-"""A segment's size and a look's latency with a full-size π0: `python experiments/pi0_size.py [prepare] [measure]`.
+"""A segment's size and a look's latency with a full-size π0 of random weights."""
 
-The weights are random. They take 8 GB of disk under runs/, and up to 17 GB of memory.
-"""
-
-import sys
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 
-from experiments.common.timing import race, seconds
-from experiments.common.trials import RUNS, save
+from experiments.common.runner import RUNS, Result
+from experiments.common.timing import race, seconds, varied
 from experiments.parts import pi0_models
 from ravla import Episode, Policy
 from ravla.buffer.store import Store
-from ravla.config import load_config, merge
-from ravla.core.processes import keep_freed_memory
+from ravla.config import load_config
 from ravla.models.checkpoint import WEIGHTS
+from ravla.models.experts.pi0.expert import Pi0Expert
 from ravla.robots.statistics import Statistics
 from ravla.sim import make_simulator
 from ravla.training.run import train
@@ -50,26 +46,25 @@ def prepare() -> None:
     train([BUFFER], MODEL, load_config("pi0", [f"backbone.source={BASE}", "train.validation=0", *untrained]))
 
 
-@torch.no_grad()
-def measure() -> dict[str, Any]:
+def measure() -> Result:
     """PaliGemma's share does not depend on K, so it is timed once, and its answer is reused in timing the rest."""
-    keep_freed_memory()
+    prepare()
     loaded, episode, found = Policy.load(MODEL, BUFFER), opening(1000), []
-    buffer, backbone, words = loaded.buffer, loaded.buffer.caches.encoder.backbone, episode.instruction
-    policies = {f"K={k}": Policy(buffer, "ravla", merge(loaded.config, {"policy": {"k": k}})) for k in COUNTS}
+    buffer, words = loaded.buffer, episode.instruction
+    expert = cast(Pi0Expert, loaded.networks.expert)  # which all of these policies share
+    policies = {"vanilla": varied(loaded, "vanilla")} | {f"K={k}": varied(loaded, "ravla", k=k) for k in COUNTS}
     images = {camera: frames[0] for camera, frames in episode.images.items()}
-    paligemma = seconds(lambda: found.append(loaded.pi0.prefix(np.stack(list(images.values()))[None], [words])))
-    looks = {}
-    for name, policy in ({"vanilla": Policy(buffer, "vanilla")} | policies).items():
-        policy.pi0.prefix = lambda *_: found[0]
-        looks[name] = partial(policy.act, images, episode.states[0], words, executed=0)
+    with torch.no_grad():
+        paligemma = seconds(lambda: found.append(expert.prefix(np.stack(list(images.values()))[None], [words])))
+    expert.prefix = lambda *_: found[0]
+    looks = {name: partial(each.act, images, episode.states[0], words, executed=0) for name, each in policies.items()}
     sizes = {"cached": buffer.caches.segment_bytes, "episode": buffer.store.shelf.size("episodes") // max(COUNTS)}
     return {
         "bytes_a_segment": sizes,
-        "parameters": {"stock": _count(backbone.stock), "memory": _count(loaded.pi0.expert.memory)},
+        "parameters": {"stock": _count(expert.backbone.stock), "memory": _count(expert.network.memory)},
         "checkpoint_bytes": (MODEL / WEIGHTS).stat().st_size,
         "threads": torch.get_num_threads(),
-        "dtype": str(backbone.dtype),
+        "dtype": str(expert.backbone.dtype),
         "paligemma_ms": round(1000 * paligemma),
         "rest": race(looks, rounds=3),
     }
@@ -77,11 +72,3 @@ def measure() -> dict[str, Any]:
 
 def _count(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
-
-
-if __name__ == "__main__":
-    parts = sys.argv[1:] or ["prepare", "measure"]
-    if "prepare" in parts:
-        prepare()
-    if "measure" in parts:
-        save("pi0", "full size", measure())

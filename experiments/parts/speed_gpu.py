@@ -1,28 +1,26 @@
-"""Whether a GPU agrees with the CPU, and how fast it is: `python experiments/speed_gpu.py [PART...]`.
-
-It exits with an error if they disagree. With no GPU it rehearses on the CPU, with a small stand-in for the large model,
-and records nothing.
-"""
-
-import sys
-import tempfile
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+"""Whether a GPU agrees with the CPU, and how fast it is. With no GPU, a small model stands in for the large one."""
 
 import numpy as np
 import torch
 from transformers import Qwen3Config, Qwen3Model, SiglipVisionConfig, SiglipVisionModel
 
-from experiments.common.timing import RESULTS, acting, buffer_of, episodes, observations, race, run_parts
-from ravla import Buffer, Policy
+from experiments.common.runner import Result
+from experiments.common.timing import (
+    acting,
+    episodes,
+    first,
+    live,
+    race,
+    untrained,
+    varied,
+)
+from ravla import Policy
 from ravla.backbones import Backbone, Shape
 from ravla.buffer.store import Store
 from ravla.config import BackboneConfig, Config, ExpertConfig, PolicyConfig
 from ravla.core.devices import choose_device
-from ravla.models.checkpoint import Checkpoint
+from ravla.core.errors import RavlaError
 from ravla.models.compiled import Compiled
-from ravla.models.model import Model
 
 DEVICE = choose_device(None)
 ON_GPU = DEVICE.type == "cuda"
@@ -58,43 +56,31 @@ class PaperSized(Backbone):
         return tokens.unflatten(1, (pixels.shape[1], -1)), tokens[:, -1]
 
 
-def gpu_agreement() -> dict[str, Any]:
+def gpu_agreement() -> Result:
     """Each device indexes the same demonstrations, and acts on the same recorded episode."""
-    shown, found = episodes(), []
-    seen, words = observations(shown[-1]), shown[-1].instruction
+    shown, (seen, words), found = episodes(), live(), []
     for device in ("cpu", DEVICE):
         policy = Policy.load(device=device)
         policy.teach(shown[:3])
         features = policy.buffer.caches.features(policy.buffer.episodes[0], 0, 8).patches.float()
         act = acting(policy, seen, words)
-        found.append(
-            (features, np.stack([act().actions for _ in seen]) / policy.buffer.caches.encoder.model.stats.action_scale)
-        )
+        found.append((features, np.stack([act().actions for _ in seen]) / policy.networks.stats.action_scale))
     features, actions = zip(*found, strict=True)
     cosine, gap = float(torch.cosine_similarity(*features, dim=-1).min()), float(np.abs(np.subtract(*actions)).mean())
     if not (cosine > LEAST_COSINE and gap < MOST_GAP):
-        sys.exit(
+        raise RavlaError(
             f"{DEVICE} disagrees with the CPU: the least cosine is {cosine:.4f}, and the actions differ by {gap:.3f}."
         )
-    return {"least_cosine": cosine, "action_gap": gap}
+    return {"least_cosine": cosine, "action_gap": gap, "rehearsal": not ON_GPU}
 
 
-def gpu_chunk() -> dict[str, Any]:
-    shown, default = episodes(), Policy.load(buffer=buffer_of(3), device=DEVICE)
-    seen, words, bundled = observations(shown[-1]), shown[-1].instruction, default.buffer.caches.encoder.model
+def gpu_chunk() -> Result:
+    (seen, words), default = live(), Policy.load(buffer=first(3), device=DEVICE)
     # Each of 8 layers has two attentions, which makes the paper's 16 blocks; they attend to all 256 tokens of a camera.
     expert = ExpertConfig(width=1536 // SHRINK, heads=32, layers=8, grid=16)
     config = Config(BackboneConfig(f"{__name__}:PaperSized"), expert=expert, policy=PolicyConfig(k=1))
-    model = Model(config, bundled.spec, Shape(2, 256, 2048 // SHRINK, 2048 // SHRINK), bundled.stats)
-    checkpoint = Checkpoint([model.eval().requires_grad_(False)]).to(DEVICE)
-    large = Policy(Buffer(Store(None), checkpoint, config.backbone, DEVICE))
-    large.teach(shown[:1])
-    fast = Policy(default.buffer, config=replace(default.config, policy=replace(default.config.policy, fast=True)))
-    policies = {"default": default, "fast": fast, "paper_sized": large}
+    large = Policy(Store(None), untrained(config, Shape(2, 256, 2048 // SHRINK, 2048 // SHRINK), DEVICE))
+    large.teach(episodes()[:1])
+    policies = {"default": default, "fast": varied(default, fast=True), "paper_sized": large}
     times = race({name: acting(policy, seen, words) for name, policy in policies.items()}, rounds=5)
-    return times | {"device": torch.cuda.get_device_name() if ON_GPU else "cpu"}
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        run_parts(gpu_agreement, gpu_chunk, results=RESULTS if ON_GPU else Path(folder, "rehearsal.json"))
+    return times | {"device": torch.cuda.get_device_name() if ON_GPU else "cpu", "rehearsal": not ON_GPU}

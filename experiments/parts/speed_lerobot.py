@@ -1,14 +1,12 @@
-"""ravla beside LeRobot in one process: `python experiments/speed_lerobot.py [PART...]`, after speed.py.
+"""ravla beside LeRobot in one process. LeRobot's policies have random weights.
 
-It needs Python 3.13 and `pip install . 'lerobot[dataset]' num2words accelerate`; LeRobot's own `smolvla` extra would
-pin an older transformers. LeRobot's policies have random weights.
+Install it without its `smolvla` extra, which would pin an older transformers.
 """
 
 import tempfile
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import torch
 from lerobot.configs.types import FeatureType, PolicyFeature
@@ -16,7 +14,8 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.policies.act.modeling_act import ACTConfig, ACTPolicy
 from lerobot.policies.smolvla.modeling_smolvla import SmolVLAConfig, SmolVLAPolicy
 
-from experiments.common.timing import acting, buffer_of, episodes, observations, race, recording, run_parts
+from experiments.common.runner import Result
+from experiments.common.timing import CPU, acting, first, live, race, recording
 from ravla import Policy
 from ravla.buffer.store import Store
 from ravla.core.devices import fast_dtype
@@ -27,9 +26,9 @@ from ravla.policy.settings import Settings
 STRIDE, BATCH = 4, 8
 
 
-def lerobot_policies() -> dict[str, Any]:
+def lerobot_policies() -> Result:
     """With their default settings. Their tensors are ready: normalising and tokenising are not timed."""
-    seen, words = observations(live := episodes()[-1]), live.instruction
+    seen, words = live()
     images, state = seen[0]
     batch = {f"observation.images.{name}": torch.tensor(f).permute(2, 0, 1)[None] / 255 for name, f in images.items()}
     inputs = {key: PolicyFeature(FeatureType.VISUAL, tuple(value.shape[1:])) for key, value in batch.items()}
@@ -46,11 +45,11 @@ def lerobot_policies() -> dict[str, Any]:
         "observation.language.attention_mask": torch.ones_like(ids).bool(),
     }
     contestants = {
-        "ravla": acting(Policy.load(buffer=buffer_of(3), device="cpu"), seen, words),
+        "ravla": acting(Policy.load(buffer=first(3), device="cpu"), seen, words),
         "act": partial(act.predict_action_chunk, batch),
         "smolvla": lambda: smolvla.predict_action_chunk(dict(spoken)),
     }
-    if fast_dtype(torch.device("cpu")) == torch.bfloat16:
+    if fast_dtype(CPU) == torch.bfloat16:
         for name in ("act", "smolvla"):
             contestants[f"{name}_bfloat16"] = torch.autocast("cpu", torch.bfloat16)(contestants[name])
     else:
@@ -58,9 +57,9 @@ def lerobot_policies() -> dict[str, Any]:
     return race(contestants, rounds=3, turn_s=0.5)
 
 
-def lerobot_indexing() -> dict[str, Any]:
+def lerobot_indexing() -> Result:
     """The plain loop reads only the frames that ravla does, runs the same layers, and saves nothing."""
-    model = ResNet.source.model(torch.device("cpu"), torch.float32)
+    model = ResNet.source.model(CPU, torch.float32)
     del model.encoder.stages[3:]
 
     def plain_loop() -> None:
@@ -74,7 +73,3 @@ def lerobot_indexing() -> dict[str, Any]:
         return race(
             {"ravla": lambda: index([recording()], next(stores), Settings(device="cpu")), "plain": plain_loop}, 2
         )
-
-
-if __name__ == "__main__":
-    run_parts(lerobot_policies, lerobot_indexing)

@@ -1,7 +1,6 @@
-"""A buffer of 1,000,000 segments beside one of 10,000: `python experiments/speed_search.py [PART...]`.
+"""A buffer of 1,000,000 segments beside one of 10,000.
 
-`prepare` takes minutes and 4 GB under runs/. Frames and features are tiny stand-ins, but the keys have their real size
-and are drawn from the statistics of real ones.
+Frames and features are tiny stand-ins, but the keys have their real size and are drawn from real ones' statistics.
 """
 
 import tempfile
@@ -9,25 +8,30 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count, cycle, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from experiments.common.timing import WORK, command, race, run_parts, seconds, summary
+from experiments.common.runner import RUNS, Result, ravla
+from experiments.common.timing import (
+    race,
+    seconds,
+    summary,
+)
 from experiments.common.trials import buffer_of
 from ravla import Buffer, Episode, Policy, RobotSpec
 from ravla.backbones import Backbone
 from ravla.buffer.records import record_type, seal
 from ravla.buffer.store import CACHES, Store
-from ravla.config import BackboneConfig
+from ravla.config import BackboneConfig, Config
 from ravla.data import write_lerobot
+from ravla.models.checkpoint import Checkpoint
 from ravla.sim.metaworld_tasks import VALIDATION
 
 SEGMENTS, KEY_SIZE, QUERIES = 100, 640, 500
 SIZES = {"small": 100, "large": 10_000}  # episodes
 SPEC = RobotSpec("stand-in", ("top",), 20, 2, 2, stride=1, image_size=16)
-BACKBONE = "speed_search:backbone"
+BACKBONE = f"{__name__}:backbone"
 
 
 class Pixels(Backbone):
@@ -40,7 +44,7 @@ def backbone(config: BackboneConfig, device: torch.device) -> Backbone:
 
 
 def opened(size: str) -> Buffer:
-    return Buffer(Store(WORK / f"search-{size}"), None, BackboneConfig(BACKBONE), torch.device("cpu"))
+    return Buffer(Store(RUNS / "speed" / f"search-{size}"), Checkpoint(Config(BackboneConfig(BACKBONE))))
 
 
 def episode(seed: int) -> Episode:
@@ -53,7 +57,7 @@ def key_paths(seed: int) -> Iterator[np.ndarray]:
     """Each is a validation task's mean path at a random pace, shifted as real demonstrations differ from that mean,
     and shaken as they change from one segment to the next."""
     real, rng = Policy.load(buffer=buffer_of(VALIDATION)).buffer, np.random.default_rng(seed)
-    tasks = [list(real.task(wording).keys.values()) for wording in real.wordings()]
+    tasks = [list(real.task(wording).keys.values()) for wording in real.tasks.wordings()]
 
     def at(keys: np.ndarray, phases: np.ndarray) -> np.ndarray:
         rows, shares = np.divmod(phases * (len(keys) - 1.001), 1)
@@ -69,7 +73,7 @@ def key_paths(seed: int) -> Iterator[np.ndarray]:
         yield keys / np.linalg.norm(keys, axis=1, keepdims=True)
 
 
-def prepare() -> dict[str, Any]:
+def prepare() -> None:
     record = record_type([("key", "<f4", (KEY_SIZE,))])
     for size, episodes in SIZES.items():
         if len((buffer := opened(size)).store.ids()) < episodes:
@@ -77,11 +81,11 @@ def prepare() -> dict[str, Any]:
                 added = buffer.store.add(episode(seed))
                 name = f"{CACHES}/{buffer.caches.encoder.key_cache}/{added}"
                 buffer.store.shelf.write(name, seal(record, {"key": keys}), durable=False)
-    return {"segments": {size: episodes * SEGMENTS for size, episodes in SIZES.items()}}
 
 
-def search() -> dict[str, Any]:
+def search() -> Result:
     """Over all tasks, with queries from new episodes."""
+    prepare()
     buffer = opened("large")
     buffer.store.clear_caches(keep=[buffer.caches.encoder.key_cache])
     building, task = seconds(partial(buffer.task, None)), buffer.task(None)
@@ -102,8 +106,9 @@ def search() -> dict[str, Any]:
     return race(contestants, rounds=4) | recall | {"building_s": round(building, 1)}
 
 
-def growth() -> dict[str, Any]:
+def growth() -> Result:
     """Opening and adding are each timed up to the first search of all tasks that follows."""
+    prepare()
     query, seeds, result = next(key_paths(1))[0], count(SIZES["large"]), {}
 
     def searched(buffer: Buffer, *added: Episode) -> Buffer:
@@ -121,20 +126,8 @@ def growth() -> dict[str, Any]:
             if repeat < 2:
                 with tempfile.TemporaryDirectory() as folder:
                     write_lerobot([episode(next(seeds))], source := Path(folder, "source"))
-                    words = (
-                        "index",
-                        source,
-                        "-o",
-                        buffer.store.path,
-                        "--checkpoint",
-                        "none",
-                        f"backbone.name={BACKBONE}",
-                    )
-                    times["command"].append(seconds(partial(command, *words, cwd=Path(__file__).parent)))
+                    words = "-o", buffer.store.path, "--checkpoint", "none", f"backbone.name={BACKBONE}"
+                    times["command"].append(seconds(partial(ravla, "index", source, *words)))
         buffer.remove(set(buffer.store.ids()) - ids)
         result[size] = {name: summary([1000 * value for value in values]) for name, values in times.items()}
     return result
-
-
-if __name__ == "__main__":
-    run_parts(prepare, search, growth)

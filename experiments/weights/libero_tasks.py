@@ -1,7 +1,7 @@
 """Pick-and-place tasks of our own in LIBERO's Object, Goal and Long scenes, and the ones held out for validation.
 
 Nothing here comes from Spatial, and the black bowl is never on the plate. Each validation task is an environment, as
-`libero_tasks:bowl_on_stove`, or with its object and destination 5 to 10 cm away `libero_tasks:bowl_on_stove_moved`.
+`experiments.weights.libero_tasks:bowl_on_stove`. With `_moved` added, its object and destination are 5 to 10 cm away.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Make the bundled checkpoint from nothing: `python experiments/bundled.py`. After a kill, run it again."""
+"""Make the bundled policy from nothing, and replace ravla/models/bundled with it. After a kill, run it again."""
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -8,16 +8,15 @@ from pathlib import Path
 
 import torch
 
-from experiments.common.trials import RUNS
+from experiments.common.runner import RUNS, command, once
 from experiments.weights.invented_tasks import invented_episodes
 from experiments.weights.libero_data import scene_episodes
 from experiments.weights.metaworld_variants import ROUND, variant_episodes
 from ravla import Episode
 from ravla.buffer.caches import Caches
 from ravla.buffer.store import Store
-from ravla.cli.console import reporting
 from ravla.config import BackboneConfig, load_config
-from ravla.core.processes import cores, keep_freed_memory, worker_pool
+from ravla.core.processes import cores, worker_pool
 from ravla.core.progress import track
 from ravla.models.checkpoint import BUNDLED, WEIGHTS
 from ravla.models.encoder import Encoder
@@ -36,16 +35,17 @@ class Data:
     def buffer(self) -> Path:
         return Path("buffers", self.name)
 
+    @property
+    def finished(self) -> Path:
+        return Path("buffers", f"{self.name}-done")
+
     def add(self, number: int) -> None:
-        finished = Path("buffers", f"{self.name}-done", str(number))
-        if not (finished.exists() and self.buffer.exists()):
-            store = Store(self.buffer)
-            for episode in self.source(number):
-                store.add(episode)
-            finished.parent.mkdir(exist_ok=True)
-            finished.touch()
+        store = Store(self.buffer)
+        once(self.finished / f"{number}.json", lambda: [store.add(episode) for episode in self.source(number)])
 
     def generate(self, pool: Executor) -> None:
+        if not self.buffer.exists():
+            shutil.rmtree(self.finished, ignore_errors=True)
         list(track(pool.map(self.add, self.numbers), f"Generating {self.name}", len(self.numbers)))
 
     def encode(self, config: BackboneConfig, part: int, parts: int) -> None:
@@ -66,17 +66,20 @@ def make(data: Sequence[Data], folder: Path, preset: str, *settings: str) -> Non
     if (folder / WEIGHTS).exists():
         return
     config = load_config(preset, settings)
-    keep_freed_memory()
-    with reporting():
-        with worker_pool() as pool:
-            for part in data:
-                part.generate(pool)
-                for future in [pool.submit(part.encode, config.backbone, core, cores()) for core in range(cores())]:
-                    future.result()
-        train([part.buffer for part in data], folder, config)
+    with worker_pool() as pool:
+        for part in data:
+            part.generate(pool)
+            for future in [pool.submit(part.encode, config.backbone, core, cores()) for core in range(cores())]:
+                future.result()
+    train([part.buffer for part in data], folder, config)
+
+
+def pretrained() -> Path:
+    make([PRETRAINING], RUNS / "pretrained", "pretraining")
+    return RUNS / "pretrained"
 
 
 if __name__ == "__main__":
-    make([PRETRAINING], RUNS / "pretrained", "pretraining")
-    make([PLAIN, FRESH, INVENTED, PANDA], RUNS / "bundled", "bundled", f"train.init={RUNS / 'pretrained'}")
-    shutil.copy(RUNS / "bundled" / WEIGHTS, BUNDLED / WEIGHTS)
+    with command():
+        make([PLAIN, FRESH, INVENTED, PANDA], RUNS / "bundled", "bundled", f"train.init={pretrained()}")
+        shutil.copy(RUNS / "bundled" / WEIGHTS, BUNDLED)

@@ -66,7 +66,7 @@ def test_the_papers_protocol_runs_at_a_tiny_size(stove, write_demonstrations, tm
             write_demonstrations(simulator, tmp_path / "files" / simulator.task.suite, {0: True, 1: True})
     small = ["backbone.name=resnet", "backbone.layer=3", "backbone.resolution=64", "expert.width=32"]
     small += [f"{part}.{setting}" for part in ("retriever", "comparer", "expert") for setting in ("steps=1", "batch=2")]
-    results = libero_paper.run(tmp_path / "files", tmp_path, tasks, 1, load_config("paper", small), workers=1)
+    results = libero_paper.protocol(tmp_path / "files", tmp_path, tasks, 1, load_config("paper", small), workers=1)
     for task, other in (tasks, tasks[::-1]):
         assert results[task.suite]["trials"] == 1 and list(results[task.suite]["tasks"]) == [task.name]
         model = Checkpoint.load(tmp_path / task.suite / "checkpoint")
