@@ -1,10 +1,9 @@
-"""The guard's table in docs/safety.md: `python experiments/faults.py [ROW...] [--recordings FOLDER]`. It resumes.
+"""The tables of docs/safety.md.
 
 Each trial is run in closed loop. Its observations are then given to a new guard again: under each disturbance, which
 must pass, and with each fault, which must raise within half a second of motion.
 """
 
-import argparse
 import json
 import logging
 import time
@@ -17,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import RUNS, buffer_of, save
-from libero_success import Row, teach
 
+from experiments.common.runner import RUNS, Option, run
+from experiments.common.trials import buffer_of, teach
+from experiments.libero import OWN_TASKS, Row
 from ravla import Policy
 from ravla.buffer.observation import live_frames
 from ravla.buffer.task import Task
@@ -184,7 +184,8 @@ def planar_arm() -> dict[str, Any]:
 
 def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> str:
     """How an episode ends if the object is taken away at its start, or the arm stops obeying after half a second."""
-    session, success = loaded(buffer, method).session(), False
+    policy = loaded(buffer, method)
+    session, spec, success = policy.session(), policy.buffer.spec, False
     with closing(make_simulator(env)) as simulator:
         world: Any = simulator
         simulator.reset(seed)
@@ -194,8 +195,8 @@ def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> s
             world.env._set_obj_xyz(np.array([0.6, 0.9, -2]))
         elif hindrance == "absent":
             world.scene.placement(world.job.thing)[0][:] = 5, 5, 0.1
-        simulator.step(np.zeros(session.buffer.spec.action_dim))
-        for step in range(0, 4 * simulator.max_steps, session.buffer.spec.stride):
+        simulator.step(np.zeros(spec.action_dim))
+        for step in range(0, 4 * simulator.max_steps, spec.stride):
             if not (stopped := hindrance == "blocked" and step > simulator.fps / 2):
                 seen = simulator.observe()
             try:
@@ -210,12 +211,12 @@ def hindered(env: str, buffer: str, method: str, hindrance: str, seed: int) -> s
 
 
 def outcomes() -> dict[str, Any]:
-    libero = Row(validation=True).buffers(Path())
+    libero = Row(validation=True).buffers()
     tasks = {"metaworld/shelf-place-v3": buffer_of(["shelf-place-v3"])}
-    tasks |= {env: libero[env] for env in ("libero_tasks:bowl_on_stove", "libero_tasks:milk_in_basket")}
+    tasks |= {env: libero[env] for env in (f"{OWN_TASKS}:bowl_on_stove", f"{OWN_TASKS}:milk_in_basket")}
     with worker_pool() as pool:
         jobs = {
-            f"{hindrance}, {method}, {env}": pool.map(
+            f"{hindrance}, {method}, {env.rpartition(':')[2]}": pool.map(
                 partial(hindered, env, buffer, method, hindrance), range(1000, 1003)
             )
             for hindrance in ("nothing", "absent", "blocked")
@@ -246,7 +247,7 @@ def cost() -> dict[str, Any]:
     task, guard, times = policy.buffer.task(None), Guard(), []
     for episode in task.episodes * 10:
         for frames, state in zip(episode.frames(), episode.states[:: task.spec.stride], strict=True):
-            policy.buffer.caches.encoder.backbone.encode(frames[None], task.instruction)  # leaves the caches as in use
+            policy.networks.encoder.encode(frames[None], task.instruction)  # leaves the caches as in use
             began = time.perf_counter()
             guard.check(dict(zip(task.spec.cameras, frames, strict=True)), state, task, task.spec.stride)
             times.append(1000 * (time.perf_counter() - began))
@@ -258,19 +259,13 @@ def cost() -> dict[str, Any]:
 
 
 ROWS = {
-    "metaworld": lambda: closed_loop([(f"metaworld/{task}", buffer_of([task])) for task in VALIDATION], 20),
-    "libero": lambda: closed_loop(list(Row(validation=True).buffers(Path()).items()), 4),
-    "planar-arm": planar_arm,
-    "outcomes": outcomes,
-    "cost": cost,
+    "metaworld": lambda _: closed_loop([(f"metaworld/{task}", buffer_of([task])) for task in VALIDATION], 20),
+    "libero": lambda _: closed_loop(list(Row(validation=True).buffers().items()), 4),
+    "planar-arm": lambda _: planar_arm(),
+    "outcomes": lambda _: outcomes(),
+    "cost": lambda _: cost(),
+    "recordings": lambda asked: recordings(asked.folder),
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", choices=list(ROWS))
-    parser.add_argument("--recordings", type=Path, help=f"a folder with {', '.join(RECORDINGS)}")
-    asked = parser.parse_args()
-    for row in asked.rows or ([] if asked.recordings else ROWS):
-        save("faults", row, ROWS[row]())
-    if asked.recordings:
-        save("faults", "false alarms in recordings", recordings(asked.recordings))
+    run(ROWS, ["recordings"], folder=Option(f"with {', '.join(RECORDINGS)}", Path, Path(), protocol=False))

@@ -5,9 +5,9 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from picker import BLOCK, FPS, SHUT, TASK, Picker, bare, demonstration, play, taught, untaught, untrained
+from picker import BLOCK, FPS, SHUT, TASK, Picker, demonstration, play, taught, untaught, untrained
 
-from ravla import Policy, RavlaError
+from ravla import RavlaError
 from ravla.evaluation.rollout import run_trial
 from ravla.serving import Executor, HaltError, LocalPolicy, RemotePolicy, Server, ServerError
 from ravla.sim import demonstrations, make_simulator

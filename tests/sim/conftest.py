@@ -1,14 +1,10 @@
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
 from ravla.sim import make_simulator
-
-sys.path.append(str(Path(__file__).parents[2] / "experiments"))
 
 
 @pytest.fixture(scope="session")

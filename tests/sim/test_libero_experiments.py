@@ -1,12 +1,12 @@
 from contextlib import closing
 
-import libero_data
-import libero_paper
 import numpy as np
 import pytest
-from libero_script import Style
-from libero_tasks import BOWL, UNSEEN, VALIDATION, kind, training_jobs
 
+from experiments import libero_paper
+from experiments.weights import libero_data
+from experiments.weights.libero_script import Style
+from experiments.weights.libero_tasks import BOWL, UNSEEN, VALIDATION, kind, training_jobs
 from ravla.buffer.store import Store
 from ravla.config import load_config
 from ravla.models.checkpoint import Checkpoint
@@ -19,7 +19,7 @@ STYLE = Style.draw(np.random.default_rng(0))
 
 @pytest.fixture(scope="module")
 def task():
-    with closing(make_simulator("libero_tasks:bowl_on_stove_moved")) as simulator:
+    with closing(make_simulator("experiments.weights.libero_tasks:bowl_on_stove_moved")) as simulator:
         yield simulator
 
 
@@ -66,7 +66,7 @@ def test_the_papers_protocol_runs_at_a_tiny_size(stove, write_demonstrations, tm
             write_demonstrations(simulator, tmp_path / "files" / simulator.task.suite, {0: True, 1: True})
     small = ["backbone.name=resnet", "backbone.layer=3", "backbone.resolution=64", "expert.width=32"]
     small += [f"{part}.{setting}" for part in ("retriever", "comparer", "expert") for setting in ("steps=1", "batch=2")]
-    results = libero_paper.run(tmp_path / "files", tmp_path, tasks, 1, load_config("paper", small), workers=1)
+    results = libero_paper.protocol(tmp_path / "files", tmp_path, tasks, 1, load_config("paper", small), workers=1)
     for task, other in (tasks, tasks[::-1]):
         assert results[task.suite]["trials"] == 1 and list(results[task.suite]["tasks"]) == [task.name]
         model = Checkpoint.load(tmp_path / task.suite / "checkpoint")
