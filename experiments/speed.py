@@ -210,8 +210,7 @@ def floor() -> Result:
 
     seen, words = live()
     with (
-        patch("ravla.backbones.fast_dtype", lambda device: torch.float32),  # packed operations are not counted
-        patch("ravla.models.backbones.light.fastest", lambda plain: plain),  # direct convolutions
+        patch("ravla.backbones.fast_dtype", lambda device: torch.float32),
         patch.dict(compiled.RECORDERS, cpu=compiled.eager),
     ):
         plain = {"resnet": ResNet(load_config().backbone, CPU)}

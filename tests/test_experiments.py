@@ -27,7 +27,6 @@ def test_a_module_loads_and_has_its_published_rows(file):
 def table(tmp_path, monkeypatch):
     """Runs a script of three rows, and gives its result file's rows."""
     monkeypatch.setattr(runner, "RESULTS", tmp_path)
-    monkeypatch.setattr(runner, "keep_freed_memory", lambda: None)
     rows = dict.fromkeys(("test/a", "test/b", "large"), lambda asked: {"trials": asked.trials})
 
     def run(*words):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ravla.cli.console import reporting
 from ravla.core.errors import ConfigError, RavlaError
 from ravla.core.files import suggest, write_atomically
-from ravla.core.processes import cores, keep_freed_memory, quiet_libraries
+from ravla.core.processes import cores, quiet_libraries
 
 RUNS, RESULTS = Path("runs"), Path(__file__).parents[1] / "results"
 RAVLA = [sys.executable, "-m", "ravla"]
@@ -82,7 +82,6 @@ def command(parser: ArgumentParser | None = None) -> Iterator[Namespace]:
     parser = parser or _parser()
     asked = parser.parse_intermixed_args()
     quiet_libraries()
-    keep_freed_memory()
     try:
         with reporting():
             yield asked

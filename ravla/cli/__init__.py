@@ -7,7 +7,7 @@ import typer
 from ravla.cli import buffers, evaluate, motion, plan, serve, simulate, train
 from ravla.cli.console import reporting, stderr
 from ravla.core.errors import RavlaError
-from ravla.core.processes import keep_freed_memory, quiet_libraries
+from ravla.core.processes import quiet_libraries
 
 app = typer.Typer(
     help="Teach a robot a new task with three demonstrations, in seconds, with no retraining.",
@@ -33,7 +33,6 @@ app.add_typer(motion.app, name="motion")
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake ends with status 2 and a message, never a traceback."""
     quiet_libraries()
-    keep_freed_memory()
     try:
         with reporting():
             app(arguments, prog_name="ravla")

@@ -1,9 +1,7 @@
 """Work spread over processes: those that a launcher started, or a pool with one on each core."""
 
-import ctypes
 import multiprocessing
 import os
-import platform
 import signal
 import sys
 import threading
@@ -21,18 +19,6 @@ def rank_and_count() -> tuple[int, int]:
         if rank in os.environ and count in os.environ:
             return int(os.environ[rank]), int(os.environ[count])
     return 0, 1
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing large freed blocks back at once: faulting them in again for every tensor is slow.
-
-    This changes the whole process, so only ravla's own commands and workers call it.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(mmap_threshold, 1 << 28)
 
 
 def cores() -> int:
@@ -67,7 +53,6 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     quiet_libraries()
-    keep_freed_memory()
     if torch := sys.modules.get("torch"):  # a script's own imports run before this does
         torch.set_num_threads(1)
 

@@ -53,14 +53,6 @@ def one_thread() -> Iterator[int]:
         _this_thread.allowed = 0
 
 
-def meanwhile[Result](work: Callable[[], Result]) -> Callable[[], Result]:
-    """Offer `work` to another thread. The returned function gives its result, and does it itself if none has begun."""
-    alone = one_thread()(work)
-    with one_thread() as allowed:
-        offer = _helpers.submit(alone) if allowed > 1 else None
-    return cache(lambda: offer.result() if offer and not offer.cancel() else alone())
-
-
 def spread[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`[work(item) for item in items]`, on as many threads as torch is set to use. This thread is one of them."""
     waiting, results = iter(list(enumerate(items))), dict[int, Result]()
@@ -73,8 +65,9 @@ def spread[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) 
             deque(waiting, maxlen=0)  # after an error, the other threads stop too
 
     with one_thread() as allowed:
-        helpers = [meanwhile(take_items) for _ in range(min(allowed, len(items)) - 1)]
+        offers = [_helpers.submit(one_thread()(take_items)) for _ in range(min(allowed, len(items)) - 1)]
         take_items()
-        for finish in helpers:
-            finish()
+        for offer in offers:
+            if not offer.cancel():  # a helper that has not begun is not waited for
+                offer.result()
     return [results[place] for place in range(len(items))]

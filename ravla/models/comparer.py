@@ -5,7 +5,7 @@ patches look like. So it learns to compare, not to recognise, and that carries o
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -52,31 +52,6 @@ def describe(state: np.ndarray, demo: np.ndarray, segment: int, stats: Statistic
     return np.concatenate([now - then, now, then, path.ravel(), [remaining]]).astype(np.float32)
 
 
-class SoftMatch(torch.autograd.Function):
-    """For each query: the mean of `coordinates` under a softmax over the keys, and the scores of its `neighbours`.
-
-    `neighbours` are distinct indices into the flattened scores. The gradient is written out because autograd would
-    copy and zero-fill those patches x patches scores several times, which nearly doubles a step on a CPU.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor, coordinates: Tensor, neighbours: Tensor) -> tuple[Tensor, ...]:
-        scores, coordinates = queries @ keys.mT.contiguous(), coordinates.to(keys.dtype)
-        weights = scores.softmax(-1).to(keys.dtype)
-        expected = weights @ coordinates
-        ctx.save_for_backward(queries, keys, coordinates, neighbours, weights, expected)
-        return expected, scores.flatten(-2)[..., neighbours]
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        queries, keys, coordinates, neighbours, weights, expected = ctx.saved_tensors
-        pulls = torch.cat([grads[0], -(grads[0] * expected).sum(-1, True)], -1).to(keys.dtype)
-        terms = F.pad(F.pad(coordinates, (0, 1), value=1), (0, 28))  # a CPU multiplies thinner matrices far slower
-        scores = (F.pad(pulls, (0, 28)) @ terms.T.expand(*pulls.shape[:-2], -1, -1).contiguous()).mul_(weights)
-        scores.flatten(-2)[..., neighbours] += grads[1]
-        return scores @ keys, (queries.mT.contiguous() @ scores).mT.contiguous(), None, None
-
-
 class Matcher(nn.Module):
     """One token for each patch of the retrieved frame: where that patch is now, and how sure the match is."""
 
@@ -106,8 +81,9 @@ class Matcher(nn.Module):
 
     def _find(self, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each query: the displacement to its soft match, that match's spread, and the nearby correlations."""
-        expected, nearby = SoftMatch.apply(queries, keys, self.coordinates, self.neighbours)
-        expected = expected.float()
+        scores = queries @ keys.mT.contiguous()
+        expected = (scores.softmax(-1).to(keys.dtype) @ self.coordinates.to(keys.dtype)).float()
+        nearby = scores.flatten(-2)[..., self.neighbours]
         spread = (expected[..., 2:] - expected[..., :2].square().sum(-1, True)).clamp(min=0).add(0.01).log() / 2
         return expected[..., :2] - self.coordinates[:, :2], spread, nearby / 8
 

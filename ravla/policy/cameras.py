@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ravla.core.errors import ObservationError
-from ravla.policy.views import NEARBY, Appearance, Camera, Views, thumbnails
+from ravla.policy.views import NEARBY, SIDE, Appearance, Camera, Views, thumbnails
 from ravla.robots.spec import RobotSpec
 
 LASTING_S = 0.35  # a slow camera's repeated frame, or a passing hand, takes less
@@ -23,6 +23,7 @@ SLACK, HUE_SLACK = 0.05, 0.01  # added to each mismatch, so that two near matche
 MOVED = 0.25  # the slack where no break with the last frame shows: objects that lie elsewhere explain this much
 COPY = 0.1  # the most squared distance, as a share of the pattern's, between two frames of the very same scene
 TINT = 0.2  # the weight of a shift of all hues alike, which another light causes too
+NEARER, FAINT = 2.0, 2.0  # a frame follows the last if this much nearer than any alteration, by grey levels that show
 TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mirrored": lambda frame: frame[:, ::-1],
     "flipped upside down": lambda frame: frame[::-1],
@@ -30,6 +31,9 @@ TURNS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "turned by 90°": lambda frame: frame.swapaxes(0, 1)[::-1],
     "turned by 270°": lambda frame: frame.swapaxes(0, 1)[:, ::-1],
 }
+_CELLS = np.arange(SIDE * SIDE * 3).reshape(SIDE, SIDE, 3)
+_READINGS = np.stack([_CELLS, _CELLS[..., ::-1], *(turn(_CELLS) for turn in TURNS.values())])  # as it is, and altered
+Rows = Callable[[], np.ndarray]
 Expectation = Callable[[np.ndarray], float]  # the demonstrated change of a picture, for a move from some state to here
 
 
@@ -44,23 +48,27 @@ class Monitor:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.last: Appearance | None = None  # the previous frame, as it should have been
+        self.last: np.ndarray | None = None  # the previous thumbnail, as it should have been
         self._refuted = np.zeros(0, bool)  # alterations that have plainly fitted worse, and cannot have set in since
         self._suspect: int | None = None  # the alteration that the previous frame seemed to need
         self._suspect_s: float | None = None  # since the first of the suspect frames in a row
         # For each noise in FROZEN: the latest new picture, the state when it came, and the seconds of motion since.
-        self._newest: dict[int, tuple[np.ndarray, np.ndarray, float]] = {}
+        self._newest: dict[int, tuple[np.ndarray | None, np.ndarray, float]] = {}
 
     def wrong(
-        self, live: dict[str, np.ndarray], camera: Camera, rows: np.ndarray, seconds: float, moved_s: float
+        self, live: dict[str, np.ndarray], camera: Camera, rows: Rows, seconds: float, moved_s: float
     ) -> Fault | None:
         """What is amiss with this camera's thumbnail among those of all, beside the demonstrated frames `rows`."""
-        own, others = live[self.name], [name for name in live if name != self.name]
-        readings = [own, own[..., ::-1], *(turn(own) for turn in TURNS.values()), *(live[name] for name in others)]
+        others = [name for name in live if name != self.name]
+        readings = np.concatenate([live[self.name].take(_READINGS), *(live[name][None] for name in others)])
+        if self._continues(readings):
+            self.last = readings[0]
+            return None
         how = ["red and blue are swapped, as from OpenCV", *(f"it is {turn}" for turn in TURNS)]
         how += [f"{name!r} takes its place" for name in others]
-        now, then = camera.describe(np.stack(readings)), camera.demos.take(rows.ravel())
-        fault = _dead(now, then) or self._altered(now, then, how)
+        now, then = camera.describe(readings), camera.demos.take(rows().ravel())
+        last = None if self.last is None else camera.describe(self.last[None])
+        fault = _dead(now, then) or self._altered(readings, now, last, then, how)
         if not fault:
             self._suspect = self._suspect_s = None
             return None
@@ -68,34 +76,43 @@ class Monitor:
         self._suspect_s = 0.0 if self._suspect_s is None else self._suspect_s + elapsed
         return Fault(fault.text, fault.sure or self._suspect_s >= LASTING_S)
 
-    def _altered(self, now: Appearance, then: Appearance, how: list[str]) -> Fault | None:
-        """`now` is the frame and then each alteration of it."""
+    def _continues(self, readings: np.ndarray) -> bool:
+        """Whether the frame plainly follows from one that was plainly sound. Most do, and need no closer look."""
+        if self.last is None or self._suspect_s is not None or not self._refuted.all():
+            return False
+        gaps = np.square(readings - self.last).reshape(len(readings), -1).sum(1)
+        return bool(gaps[1:].min() > NEARER * gaps[0] + FAINT**2 * self.last.size)
+
+    def _altered(
+        self, readings: np.ndarray, now: Appearance, last: Appearance | None, then: Appearance, how: list[str]
+    ) -> Fault | None:
+        """`now` describes the `readings`: the frame, and then each alteration of it."""
         missing, hues = _missing(now.pattern, then.pattern[::NEARBY]), _swapped(now, then)
         shares, alone = _shares(missing, hues, SLACK), _shares(missing, hues, MOVED)
         alone[1:] = np.minimum(alone[1:], _copies(now.pattern, then.pattern))
         refuted, breaks, scores = shares > 1 / LIKELY, np.ones_like(shares), alone
-        if self.last:  # a fault that begins now also breaks with the last frame. Objects that move do not
-            breaks = _breaks(now, self.last)
+        if last:  # a fault that begins now also breaks with the last frame. Objects that move do not
+            breaks = _breaks(now, last)
             self._refuted &= breaks > 1 / LIKELY  # a symmetric view or a fast move would hide the break
             scores = np.where(refuted, shares, np.sqrt(shares * breaks))
             scores = np.where(self._refuted, scores, np.minimum(scores, alone))
-        self._refuted = refuted | (self._refuted if self.last else False)
+        self._refuted = refuted | (self._refuted if last else False)
         if scores.min() < LIKELY:
             self._suspect = int(scores.argmin())
         elif self._suspect is None or alone[self._suspect] >= BETTER:
-            self.last = now.take(np.array([0]))
+            self.last = readings[0]
             return None
         best = self._suspect
         ambiguous = bool(best and missing[0] < FITS and breaks[best] >= LIKELY)
-        sure = shares[best] < SURE and not ambiguous and (not self.last or shares[best] * breaks[best] < SURE**2)
-        self.last = self.last and now.take(np.array([1 + best if breaks[best] < 1 else 0]))
+        sure = shares[best] < SURE and not ambiguous and (not last or shares[best] * breaks[best] < SURE**2)
+        self.last = readings[1 + best if breaks[best] < 1 else 0] if last else None
         text = f"matches the demonstrations far better when {how[best]}. Pass RGB frames, each as it was recorded"
         return Fault(text, bool(sure), ambiguous)
 
     def frozen(self, picture: np.ndarray, state: np.ndarray, moved_s: float, expected: Expectation) -> Fault | None:
         for noise, least in FROZEN.items():
-            newest, since, seconds = self._newest.get(noise, (picture + np.inf, state, 0.0))
-            same = np.abs(picture - newest).max() <= noise
+            newest, since, seconds = self._newest.get(noise, (None, state, 0.0))
+            same = newest is not None and np.abs(picture - newest).max() <= noise
             self._newest[noise] = (newest, since, seconds + moved_s) if same else (picture, state, 0.0)
             if same and seconds + moved_s >= LASTING_S and expected(since) >= least:
                 return Fault("is frozen: unlike in the demonstrations, the arm moves and its picture does not", True)
@@ -110,14 +127,15 @@ class CameraGuard:
     def check(self, frames: np.ndarray, state: np.ndarray, views: Views, steps: int) -> list[str]:
         """Raise if a camera is wrong or dead, `steps` after the last call. Returns what is only suspected."""
         live = {monitor.name: small for monitor, small in zip(self._monitors, thumbnails(frames), strict=True)}
-        rows, seconds, before, self._last = views.nearby(state), steps / self._fps, self._last, (views, state)
+        rows, seconds = partial(views.nearby, state), steps / self._fps
+        before, self._last = self._last, (views, state)
         pace = float(views.distance(state, before[1])) / (views.pace + 1e-9) if before else 0.0  # as seconds of motion
         faults, moved_s = [], seconds * (pace > MOVING * seconds)
         for monitor, camera in zip(self._monitors, views.cameras, strict=True):
             if not before or before[0] is not views or pace > JUMP * max(seconds, LASTING_S):
                 monitor.last = None
             fault = monitor.wrong(live, camera, rows, seconds, moved_s)
-            expected = partial(views.least_change, camera, rows, state)
+            expected = partial(views.least_change, camera, state)
             frozen = monitor.frozen(live[monitor.name], state, moved_s, expected)
             fault = fault if fault and fault.sure else frozen or fault
             faults += [Fault(f"The camera {monitor.name!r} {fault.text}.", fault.sure)] if fault else []

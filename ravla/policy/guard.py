@@ -41,13 +41,14 @@ class Guard:
 def require_demonstrated(state: np.ndarray, task: Task, stats: Statistics) -> None:
     """Refuse a state in other units, of zeros, or far outside what the demonstrations and the checkpoint know."""
     spec, placed = task.spec, list(task.spec.positions)
-    if not state[spec.arm].any() and _distance(state, task, [1.0])[0] > ASTRAY / 4:
+    distance = _distance(state, task, [1.0])[0]
+    if distance > ASTRAY / 4 and not state[spec.arm].any():
         raise ObservationError(
             "The state is all zeros, which it never is in the demonstrations. Its sensor or driver is probably not "
             "running, or has not been read yet."
         )
-    if (scaled := _distance(state, task, [1.0, *FACTORS]))[0] > ASTRAY and scaled.min() < FAR_BETTER * scaled[0]:
-        cause = likely_cause(1 / list(FACTORS)[int(scaled[1:].argmin())])
+    if distance > ASTRAY and (scaled := _distance(state, task, list(FACTORS))).min() < FAR_BETTER * distance:
+        cause = likely_cause(1 / list(FACTORS)[int(scaled.argmin())])
         raise ObservationError(f"The state is {_brief(state)}. Beside the demonstrations' that is {cause}. Convert it.")
     if far_outside(spec.state_space.near(state, task.stats.state_mean)[None], task.stats.state_range) is None:
         return

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from PIL import Image
 
 from ravla.buffer.stored import EpisodeRemovedError, StoredEpisode
 from ravla.robots.statistics import Statistics
@@ -22,8 +22,16 @@ _stills: WeakKeyDictionary[StoredEpisode, tuple[range, np.ndarray]] = WeakKeyDic
 
 def thumbnails(frames: np.ndarray) -> np.ndarray:
     """uint8 (cameras, size, size, 3) as float32 (cameras, SIDE, SIDE, 3)."""
-    images = (Image.fromarray(frame).resize((SIDE, SIDE), Image.Resampling.BOX, reducing_gap=1) for frame in frames)
-    return np.array(list(images), np.float32)
+    if (size := frames.shape[1]) % SIDE:
+        picked = np.linspace(0, size - 1, size + -size % SIDE).round().astype(int)
+        frames, size = frames[:, picked][:, :, picked], len(picked)
+    rows = frames.reshape(-1, size // SIDE, 3 * size).sum(1, np.uint16).astype(np.float32)
+    return (rows.reshape(-1, 3 * size // SIDE) @ _mean(size // SIDE)).round().reshape(-1, SIDE, SIDE, 3)
+
+
+@cache
+def _mean(cell: int) -> np.ndarray:
+    return np.tile(np.eye(3, dtype=np.float32), (cell, 1)) / cell**2
 
 
 class Appearance(NamedTuple):
@@ -100,9 +108,9 @@ class Views:
         gaps = self._spec.state_space.difference(states, others) / self._stats.state_scale
         return np.linalg.norm(gaps[..., self._spec.arm], axis=-1)
 
-    def least_change(self, camera: Camera, rows: np.ndarray, state: np.ndarray, before: np.ndarray) -> float:
-        """The grey levels by which a move from `before` to `state` changed most of the camera's frames `rows`."""
-        rates = np.sort(camera.changes[rows.ravel()])
+    def least_change(self, camera: Camera, state: np.ndarray, before: np.ndarray) -> float:
+        """The grey levels by which a move from `before` to `state` changed most of the camera's frames near there."""
+        rates = np.sort(camera.changes[self.nearby(state).ravel()])
         rates = rates[np.isfinite(rates)]
         return float(rates[len(rates) // 4] * self.distance(state, before)) if len(rates) else 0.0
 

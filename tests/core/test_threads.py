@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ravla.core import threads
-from ravla.core.threads import meanwhile, one_thread, spread
+from ravla.core.threads import one_thread, spread
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def test_items_run_at_once_with_one_torch_thread_each_and_the_callers_setting_st
 
 def test_a_process_set_to_one_thread_uses_no_other():
     torch.set_num_threads(1)
-    idents = spread(lambda _: threading.get_ident(), range(50)) + [meanwhile(threading.get_ident)()]  # noqa: RUF005
+    idents = spread(lambda _: threading.get_ident(), range(50))
     assert set(idents) == {threading.get_ident()}
 
 

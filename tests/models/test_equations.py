@@ -8,7 +8,6 @@ import torch
 
 from ravla.backbones import Shape
 from ravla.config import ExpertConfig
-from ravla.models.comparer import SoftMatch
 from ravla.models.context import layer_ranks
 from ravla.models.flow import adherence_loss, field_error, integrate, sample_times
 from ravla.models.retriever import alignment_loss
@@ -74,10 +73,3 @@ def test_dtw_maps_a_pause_to_one_segment():
     quick, paused = np.array([[0.0], [1], [2]]), np.array([[0.0], [1], [1], [1], [2]])
     assert align(quick, paused).tolist() == [[0, 0], [1, 3], [4, 4]]
     assert align(paused, quick).tolist() == [[0, 0], [1, 1], [1, 1], [1, 1], [2, 2]]
-
-
-def test_the_written_out_gradient_of_soft_matching():
-    torch.manual_seed(0)
-    queries, keys = (torch.randn(2, 4, 3, dtype=torch.double, requires_grad=True) for _ in range(2))
-    inputs = queries, keys, torch.randn(4, 3, dtype=torch.double), torch.tensor([[0, 1], [5, 6], [8, 11], [12, 15]])
-    assert torch.autograd.gradcheck(SoftMatch.apply, inputs)

@@ -10,7 +10,6 @@ from ravla.backbones import Backbone, Features, quantise
 from ravla.config import BackboneConfig
 from ravla.core.errors import ConfigError
 from ravla.core.threads import one_thread, spread
-from ravla.models.backbones.convolutions import fastest
 from ravla.models.backbones.pretrained import Pretrained
 from ravla.models.backbones.text import embed_text
 from ravla.models.compiled import Compiled
@@ -89,7 +88,7 @@ class ResNet(ImageAndText):
         for layer in [layer for layer in self.model.modules() if hasattr(layer, "normalization")]:
             folded = nn.utils.fuse_conv_bn_eval(layer.convolution.float(), layer.normalization.float())
             folded.to(self.dtype, memory_format=torch.channels_last)
-            layer.convolution, layer.normalization = fastest(folded), nn.Identity()
+            layer.convolution, layer.normalization = folded, nn.Identity()
         for layer in self.model.modules():
             if isinstance(layer, nn.ReLU):
                 layer.inplace = True
