@@ -39,6 +39,7 @@ class Playback:
     def _begin(self) -> None:
         self._slips: list[float] = []
         self._farthest, self._waited = 0.0, 0  # the best progress, and the steps run since it last grew
+        self._arrived = False
         self._empty = 0  # steps for which a gripper has been closed too far
         self._stall, self._seen = Stall(self.state), np.stack([self.state, self.state])
         self._offset = np.zeros(len(self.task.spec.positions), np.float32)
@@ -107,17 +108,18 @@ class Playback:
         at_end, slip = step >= len(episode) + OVERRUN * spec.window, sum(self._slips) / SLIP_LOOKS
         gap = gaps(Match(episode, step, 0, self._offset), np.array([min(step, len(episode) - 1)]), self.state, spec)[0]
         far = np.linalg.norm((gap / stats.state_scale)[list(spec.positions)]) > SHORT
+        self._arrived |= not far and step >= len(episode) - spec.stride
         empty = self._empty >= self.task.grasps.steady_steps
         missed, lost = empty and not far, slip > (SLIP_AT_END if at_end else SLIP_NOW)
         stuck = stalled or self._waited > STUCK * spec.window or (empty and far)
-        if self.retries and (missed or lost or (stuck and compares)):
+        # A demonstration may end against a stop, so an arm that has once been at its end is not blocked.
+        blocked = not self._arrived and (stuck or (at_end and self._stall.steps >= 2 * spec.stride))
+        if self.retries and (missed or lost or (stuck and blocked and compares)):
             self._retry()
         elif missed or (lost and (at_end or stuck)):
             self._hold(MISSED if missed else LOST)
         elif at_end or stuck:
-            # A demonstration may end against a stop. Then the arm is blocked only if it is still far from there.
-            pressing = stuck or self._stall.steps >= 2 * spec.stride
-            self._hold(BLOCKED if step < len(episode) - spec.stride or (pressing and far) else None)
+            self._hold(BLOCKED if blocked else None)
 
     def _retry(self) -> None:
         queue = self._others + [episode for episode, _ in self.places]

@@ -25,6 +25,7 @@ class Stroke:
     direction: float  # 1 or -1
     level: float  # the furthest opening that it kept for STEADY_S
     steady: bool
+    brief: bool  # a miss may show only after the demonstration's end. Otherwise nothing says what is right by then
 
 
 class Grasps:
@@ -41,7 +42,7 @@ class Grasps:
         if id(episode) not in self._limits:
             self._limits[id(episode)] = [found for i in self._spec.grippers for found in self._find(episode, i)]
         return any(
-            min(step, len(episode.states) - 1) in stroke.steps
+            (min(step, len(episode.states) - 1) if stroke.brief else step) in stroke.steps
             and stroke.direction * (state[i] - limit) > 0
             and (stroke.direction * (seen[:, i] - stroke.level) < 0).any()
             for i, stroke, limit in self._limits[id(episode)]
@@ -83,6 +84,8 @@ class Grasps:
             windows = sliding_window_view(direction * opening[start:stop], min(self.steady_steps, stop - start))
             level = direction * windows.min(1).max()
             resting = int(np.count_nonzero(np.abs(opening[start:stop] - level) < STEADY * travel))
-            strokes.append(Stroke(range(start, stop), direction, level, resting >= self.steady_steps))
+            arrived = start + int(np.argmax(direction * (opening[start:stop] - level) > -STEADY * travel))
+            brief = stop - arrived < 3 * self.steady_steps
+            strokes.append(Stroke(range(start, stop), direction, level, resting >= self.steady_steps, brief))
             direction = -direction
         return strokes[::-1]

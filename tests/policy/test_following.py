@@ -7,6 +7,7 @@ from ravla import RobotSpec
 from ravla.policy.playback import Playback
 from ravla.robots.aiming import Match, aimed_chunk
 from ravla.robots.grasps import Grasps
+from ravla.robots.limits import Limits
 from ravla.robots.stalls import Stalls
 from ravla.robots.statistics import Statistics
 
@@ -20,10 +21,10 @@ def reach(x, turn=0.0):
     return SimpleNamespace(states=states, actions=10 * np.diff(states, axis=0, append=states[-1:]))
 
 
-MOTION = Statistics.fit([reach(x, turn) for x in (-1, 1) for turn in (-1, 1)], SPEC)
+STATS = Statistics.fit([reach(x, turn) for x in (-1, 1) for turn in (-1, 1)], SPEC)
 
 
-class Shown:
+class Demo:
     spec, segments = SPEC, 15
 
     def __init__(self, grip):
@@ -34,28 +35,39 @@ class Shown:
         return 30
 
 
-def course_after_slips(shown, step):
-    task = SimpleNamespace(spec=SPEC, stalls=Stalls(shown, MOTION, SPEC), grasps=Grasps(shown, MOTION, SPEC, None))
-    playback = Playback(task, shown[0].states[0], [(one, step) for one in shown], retries=2)
+def task_of(demos):
+    known = demos, STATS, SPEC
+    return SimpleNamespace(spec=SPEC, stalls=Stalls(*known), grasps=Grasps(*known, None), limits=Limits(*known, None))
+
+
+def playback_after_slips(demos, step):
+    playback = Playback(task_of(demos), demos[0].states[0], [(one, step) for one in demos], retries=2)
     for _ in range(4):
-        playback.follow([(shown[0], step)], [Match(shown[0], step, 0, np.zeros(2), slipped=1.0)])
-    playback.judge(MOTION, compares=True)
+        playback.follow([(demos[0], step)], [Match(demos[0], step, 0, np.zeros(2), slipped=1.0)])
+    playback.judge(STATS, compares=True)
     return playback
 
 
 def test_the_next_try_follows_another_demonstration():
-    shown = [Shown(1), Shown(1), Shown(1)]
-    assert course_after_slips(shown, 10).places == [(shown[1], 0)]
+    demos = [Demo(1), Demo(1), Demo(1)]
+    assert playback_after_slips(demos, 10).places == [(demos[1], 0)]
 
 
-def test_leaving_what_was_put_down_is_no_slip():
-    holds, releases = Shown(np.repeat([-1, 1, 1], 10)), Shown(np.repeat([-1, 1, -1], 10))
-    assert course_after_slips([holds], 31).returning and course_after_slips([releases], 15).returning
-    assert not course_after_slips([releases], 31).returning
+def test_nothing_slips_after_the_demonstrations_end():
+    assert playback_after_slips([Demo(1)], 15).returning and not playback_after_slips([Demo(1)], 31).returning
+
+
+@pytest.mark.parametrize(("step", "at", "done"), [(31, 29, True), (31, 5, False), (15, 15, False)])
+def test_an_arm_that_stops_at_the_end_is_done_and_elsewhere_tries_again(step, at, done):
+    demos = [Demo(1)]
+    playback = Playback(task_of(demos), demos[0].states[at], [(demos[0], step)], retries=2)
+    playback._waited = 1000
+    playback.judge(STATS, compares=True)
+    assert (playback.done, bool(playback.returning)) == (done, not done)
 
 
 def test_a_turned_hand_is_steered_back_but_not_shifted():
-    shown = reach(0.5)
-    change = aimed_chunk(Match(shown, 4, 2, np.float32([0.05, 0])), shown.states[4] + [0, 0, 0.02, 0], MOTION, SPEC)[0]
+    demos = reach(0.5)
+    change = aimed_chunk(Match(demos, 4, 2, np.float32([0.05, 0])), demos.states[4] + [0, 0, 0.02, 0], STATS, SPEC)[0]
     assert SPEC.positions == (0, 1)
-    assert change - shown.actions[4] == pytest.approx([0.15, 0, -0.06, 0], abs=0.01)
+    assert change - demos.actions[4] == pytest.approx([0.15, 0, -0.06, 0], abs=0.01)

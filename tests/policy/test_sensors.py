@@ -22,7 +22,7 @@ FRAME_FAULTS = {
     "one plain colour": lambda frame, first: np.full_like(frame, 128),
     "noise": lambda frame, first: NOISE.integers(256, size=frame.shape, dtype=np.uint8),
     "frozen": lambda frame, first: first,
-    "is frozen": lambda frame, first: first + NOISE.integers(4, size=frame.shape, dtype=np.uint8),
+    "is frozen": lambda frame, first: first.clip(0, 250) + NOISE.integers(4, size=frame.shape, dtype=np.uint8),
 }
 
 
