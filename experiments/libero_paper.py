@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
-from experiments.common.runner import RUNS, Option, Result, once, positive, run
+from experiments.common.runner import RUNS, Option, Result, positive, run
 from experiments.common.trials import DEMONSTRATIONS, score
 from ravla.buffer.store import Store
 from ravla.config import Config, load_config
 from ravla.core.errors import ConfigError
+from ravla.core.files import once
 from ravla.core.processes import worker_pool
 from ravla.core.progress import track
 from ravla.evaluation.trials import Setup

@@ -5,8 +5,9 @@ from argparse import Namespace
 from dataclasses import asdict
 from functools import partial
 
-from experiments.common.runner import Option, Result, once, positive, run
+from experiments.common.runner import Option, Result, positive, run
 from experiments.weights.motion import TRIALS, trained
+from ravla.core.files import once
 from ravla.motion.evaluation import MotionSetup, MotionTrial, run_trials, summary
 
 FIRST_SEED = 1000

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from experiments.common import runner
+from ravla.core.files import once
 
 ROOT = Path(__file__).parents[1]
 FILES = sorted(path for path in ROOT.glob("experiments/**/*.py") if path.stem != "__init__")
@@ -56,4 +57,4 @@ def test_an_unknown_row_stops_the_run_before_it_begins(table, capsys):
 
 
 def test_finished_work_is_not_done_again(tmp_path):
-    assert runner.once(tmp_path / "work.json", lambda: (1, 2)) == runner.once(tmp_path / "work.json", None) == [1, 2]
+    assert once(tmp_path / "work.json", lambda: (1, 2)) == once(tmp_path / "work.json", None) == [1, 2]

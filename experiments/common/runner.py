@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ravla.cli.console import reporting
 from ravla.core.errors import ConfigError, RavlaError
-from ravla.core.files import suggest, write_atomically
+from ravla.core.files import once, suggest, write_atomically
 from ravla.core.processes import cores, quiet_libraries
 
 RUNS, RESULTS = Path("runs"), Path(__file__).parents[1] / "results"
@@ -62,7 +62,7 @@ def run(rows: Mapping[str, Callable[..., Result]], on_request: Collection[str] =
             result = rows[row](asked) if options else rows[row]()
             print(row, json.dumps(result), flush=True)
             if file and not result.get("rehearsal"):
-                saved = (_read(file) if file.exists() else {}) | {row: result | {"machine": machine()}}
+                saved = once(file, dict) | {row: result | {"machine": machine()}}
                 write_atomically(file, (json.dumps(saved, indent=1) + "\n").encode())
 
 
@@ -92,20 +92,6 @@ def command(parser: ArgumentParser | None = None) -> Iterator[Namespace]:
 def _parser(**settings: Any) -> ArgumentParser:
     description = sys.modules["__main__"].__doc__
     return ArgumentParser(description=description, formatter_class=RawDescriptionHelpFormatter, **settings)
-
-
-def once(file: Path, work: Callable[[], Any]) -> Any:
-    """What `work` returns, as JSON gives it back. It is kept in `file`, so a run that resumes does not work again."""
-    if not file.exists():
-        write_atomically(file, json.dumps(work()).encode())
-    return _read(file)
-
-
-def _read(file: Path) -> Any:
-    try:
-        return json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot read {file} as JSON ({error}). Restore or delete it.") from error
 
 
 def machine() -> Result:

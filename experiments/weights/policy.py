@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from experiments.common.runner import RUNS, command, once
+from experiments.common.runner import RUNS, command
 from experiments.weights.invented_tasks import invented_episodes
 from experiments.weights.libero_data import scene_episodes
 from experiments.weights.metaworld_variants import ROUND, variant_episodes
@@ -16,6 +16,7 @@ from ravla import Episode
 from ravla.buffer.caches import Caches
 from ravla.buffer.store import Store
 from ravla.config import BackboneConfig, load_config
+from ravla.core.files import once
 from ravla.core.processes import cores, worker_pool
 from ravla.core.progress import track
 from ravla.models.checkpoint import BUNDLED, WEIGHTS

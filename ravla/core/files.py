@@ -58,6 +58,16 @@ def claim(folder: Path, run: Mapping[str, Any]) -> None:
         raise ConfigError(f"{folder} holds {found}. Give a new folder with -o, or delete that one.")
 
 
+def once(file: Path, work: Callable[[], Any]) -> Any:
+    """What `work` returns, as JSON gives it back. It is kept in `file`, so a run that resumes does not work again."""
+    if not file.is_file():
+        write_atomically(file, json.dumps(work()).encode())
+    try:
+        return json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{file} is not a saved result ({error}). Delete it.") from error
+
+
 def suggest(word: str, valid: list[str]) -> str:
     """The end of a message about an unknown name."""
     close = difflib.get_close_matches(word, valid, n=1)

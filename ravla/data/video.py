@@ -1,6 +1,6 @@
 """Video files: frames read by position, and H.264 written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -197,6 +197,12 @@ class VideoWriter(AbstractContextManager["VideoWriter"]):
             with suppress(OSError, av.FFmpegError):
                 self._container.close()
             self._partial.unlink(missing_ok=True)
+
+
+def write_video(path: Path, pictures: Iterable[np.ndarray], fps: float) -> None:
+    with VideoWriter(path, fps) as video:
+        for picture in pictures:
+            video.add(picture)
 
 
 @contextmanager

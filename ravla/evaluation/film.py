@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ravla.buffer.observation import live_frames
-from ravla.data import VideoWriter
+from ravla.data import write_video
 from ravla.policy.buffer import Buffer
 from ravla.policy.session import Output
 from ravla.sim import Observation
@@ -40,9 +40,7 @@ class Film:
         self.pictures += [np.asarray(picture)] * max(1, round(PAUSE_S * self.fps))
 
     def save(self, path: Path) -> None:
-        with VideoWriter(path, self.fps) as video:
-            for picture in self.pictures:
-                video.add(picture)
+        write_video(path, self.pictures, self.fps)
 
     def _row(self, frames: np.ndarray, caption: str) -> np.ndarray:
         row = Image.fromarray(np.pad(np.hstack(list(frames)), ((BAR, 0), (0, 0), (0, 0))))

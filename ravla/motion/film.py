@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ravla.data import VideoWriter
+from ravla.data import write_video
 from ravla.motion.evaluation import MotionTrial
 from ravla.motion.franka import mujoco
 from ravla.motion.paths import lengths, spaced
@@ -47,9 +47,7 @@ class Viewer:
 
 
 def save_video(path: Path, pictures: Iterable[np.ndarray]) -> None:
-    with VideoWriter(path, FPS) as video:
-        for picture in pictures:
-            video.add(picture)
+    write_video(path, pictures, FPS)
 
 
 def filmed(results: Iterable[tuple[MotionTrial, np.ndarray]]) -> Iterator[np.ndarray]:

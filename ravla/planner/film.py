@@ -6,7 +6,7 @@ from textwrap import shorten
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ravla.data import VideoWriter
+from ravla.data import write_video
 from ravla.evaluation.film import BAR
 from ravla.planner.observation import CAMERAS
 from ravla.sim import Observation
@@ -30,6 +30,4 @@ class PlanVideo:
 
     def save(self, path: Path) -> None:
         """The last picture stays for a moment."""
-        with VideoWriter(path, self._fps) as video:
-            for picture in self._pictures + self._pictures[-1:] * round(PAUSE_S * self._fps):
-                video.add(picture)
+        write_video(path, self._pictures + self._pictures[-1:] * round(PAUSE_S * self._fps), self._fps)

@@ -1,6 +1,5 @@
 """The planner's tests in the block world. Each trial depends on its seed alone, and none is a training scene."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -10,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ravla.core.errors import ConfigError
-from ravla.core.files import claim, write_atomically
+from ravla.core.files import claim, once
 from ravla.core.progress import track
 from ravla.evaluation.fingerprints import software
 from ravla.evaluation.scores import tally
@@ -111,18 +109,8 @@ def evaluate(
 
 def resumed(name: str, trial: Callable[[int], Result], seeds: Sequence[int], folder: Path | None) -> list[Result]:
     """Each seed's result. With a `folder`, it is saved there and not worked out again."""
-    results = []
-    for seed in track(seeds, name, len(seeds)):
-        if folder and (path := folder / name / f"{seed}.json").is_file():
-            try:
-                results.append(json.loads(path.read_bytes()))
-            except ValueError as error:
-                raise ConfigError(f"{path} is not a trial's result ({error}). Delete it.") from error
-            continue
-        results.append(trial(seed))
-        if folder:
-            write_atomically(path, json.dumps(results[-1]).encode(), durable=False)
-    return results
+    coming = track(seeds, name, len(seeds))
+    return [once(folder / name / f"{seed}.json", partial(trial, seed)) if folder else trial(seed) for seed in coming]
 
 
 def successes(results: Sequence[Result]) -> dict[str, Any]:
