@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ravla.config import BackboneConfig
 from ravla.core.devices import fast_dtype
+from ravla.core.errors import ConfigError
 
 GPU_BATCH = 32
 CODE_SCALE = 8.0  # a token is layer-normalised, multiplied by this and rounded to int8
@@ -56,7 +57,7 @@ class Shape(NamedTuple):
 
 
 class Backbone(ABC):
-    """Subclass this, and name a function `(config, device) -> Backbone` as `backbone.name=module:function`."""
+    """Subclass this. What makes one from `(config, device)` is `backbone.name=module:function`, or in `BUILT_IN`."""
 
     revision: str = "main"  # changes whenever the weights do; caches are filed under it
     cpu_batch: int = 4  # segments encoded at once in indexing; larger batches fall out of a CPU's cache
@@ -91,6 +92,12 @@ class Backbone(ABC):
     def encode(self, frames: np.ndarray, instruction: str) -> Features:
         """uint8 (B, cameras, size, size, 3) frames as features."""
         patches, text = self.forward(self.pixels(frames), instruction)
+        fits = patches.ndim == 4 and patches.shape[:2] == frames.shape[:2] and patches.shape[2] ** 0.5 % 1 == 0
+        if not (fits and text.shape[:-1] == frames.shape[:1] and patches.isfinite().all() and text.isfinite().all()):
+            raise ConfigError(
+                f"{type(self).__name__}.forward gave {tuple(patches.shape)} and {tuple(text.shape)}; expected finite "
+                f"patches ({len(frames)}, {frames.shape[1]}, G * G, D) and text ({len(frames)}, E)."
+            )
         return Features(quantise(patches), quantise(text))
 
 

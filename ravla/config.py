@@ -35,7 +35,7 @@ def choice(*options: str) -> Any:
 
 @dataclass
 class BackboneConfig:
-    name: str = "resnet"  # resnet, dinov2, smolvlm2, paligemma, pi0, or module:function
+    name: str = "resnet"  # one of `BUILT_IN` in models/backbones/table.py, or module:function
     resolution: int = number(224, 2048)  # side of the image that the backbone sees
     layer: int = number(3, zero=True)  # how many layers are run
     revision: str = ""  # of the weights on the hub; empty is the commit that ravla was tested with

@@ -15,6 +15,7 @@ import ravla
 from ravla.cli import app, main
 from ravla.config import Config
 from ravla.data import write_lerobot
+from ravla.models.backbones.table import BUILT_IN
 from ravla.motion.settings import MotionConfig
 from ravla.planner.config import PlannerConfig
 from ravla.policy.methods import METHODS
@@ -63,6 +64,10 @@ def test_the_manual_has_the_table_of_methods():
     for name, row in METHODS.items():
         cells = [f"`{name}`", *(f"`{part.__name__}`" for part in row[:3]), ", ".join(f"`{n}`" for n in row.needs)]
         assert f"| {' | '.join(cells)} |".replace("  ", " ") in MANUAL
+
+
+def test_the_manual_names_every_backbone():
+    assert [name for name in BUILT_IN if f"`{name}`" not in MANUAL] == []
 
 
 def options(command):

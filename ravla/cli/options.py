@@ -8,7 +8,7 @@ from ravla.policy.methods import METHODS
 
 Buffer = Annotated[str, Option("--buffer", help="The buffer of demonstrations.")]
 Checkpoint = Annotated[
-    str | None, Option("--checkpoint", help="A checkpoint's folder, or a π0; by default the bundled one.")
+    str | None, Option("--checkpoint", help="A checkpoint's folder, a π0, or none; by default the bundled one.")
 ]
 Method = Annotated[str | None, Option("--method", help=f"One of {', '.join(METHODS)}; by default the best.")]
 Device = Annotated[str | None, Option("--device", help="cpu, cuda or mps; by default a GPU if there is one.")]

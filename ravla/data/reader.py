@@ -80,6 +80,7 @@ class Reader(ABC):
     action_offset = 0
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.format = type(self).__name__
         if (split := options.split) is not None and not self.has_splits:
             raise ConfigError(f"data.split is {split!r}, but the format of {path} has no splits. Use --episodes.")
         self.path, self.options = path, options

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ravla.backbones import Shape
-from ravla.config import Config, merge
+from ravla.config import BackboneConfig, Config, merge
 from ravla.core.devices import choose_device
 from ravla.core.errors import CheckpointError, ConfigError
 from ravla.core.tensors import read_tensors, write_tensors
@@ -21,7 +21,7 @@ from ravla.models.sharing import blocks, is_shared, shared_tensors
 from ravla.robots.spec import RobotSpec
 from ravla.robots.statistics import Statistics
 
-WEIGHTS = "model.safetensors"
+WEIGHTS, NONE = "model.safetensors", "none"
 BUNDLED = Path(__file__).parent / "bundled"
 
 
@@ -42,6 +42,8 @@ class Checkpoint:
         cls, source: str | Path | None, device: str | torch.device | None = None, backbone: str | None = None
     ) -> "Checkpoint":
         """The one that a user names, ravla's or a pretrained expert's. `backbone` confirms its `module:function`."""
+        if source == NONE:  # a backbone alone
+            return cls(Config(backbone=BackboneConfig(backbone or BackboneConfig.name))).to(choose_device(device))
         if source is not None and (published := find_published(source)):
             return cls(Config(backbone=published.backbone())).to(choose_device(device))
         checkpoint = cls.load(source)

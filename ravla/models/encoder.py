@@ -11,6 +11,7 @@ import torch
 
 from ravla.backbones import Backbone, Features, join
 from ravla.config import BackboneConfig
+from ravla.core.errors import CheckpointError
 from ravla.core.threads import one_thread
 from ravla.models.backbones.table import load_backbone
 from ravla.models.compiled import Compiled
@@ -28,7 +29,13 @@ class Encoder:
 
     @cached_property
     def backbone(self) -> Backbone:
-        return load_backbone(self.config, self.device)
+        backbone = load_backbone(self.config, self.device)
+        if self.model and self.config.revision not in ("", backbone.revision):
+            raise CheckpointError(
+                f"The backbone {self.config.name} has the revision {backbone.revision!r}, but the checkpoint was "
+                f"trained with {self.config.revision!r}. Restore that one, or train again."
+            )
+        return backbone
 
     @property
     def batch(self) -> int:

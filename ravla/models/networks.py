@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ravla.backbones import Features, join
 from ravla.config import PRETRAINED, Config
+from ravla.core.errors import ConfigError
 from ravla.core.threads import one_thread, spread
 from ravla.models.comparer import Comparison, compare
 from ravla.models.compiled import Compiled
@@ -22,6 +23,7 @@ from ravla.robots.aiming import Match
 from ravla.robots.spec import RobotSpec
 
 EXPERTS: dict[str, type[Expert]] = {"pi0": Pi0Expert}  # of the backbones that bring their own
+UNTRAINED = "The method uses a network that this robot has none of. Its row must say what it `needs`."
 
 
 def expert_type(config: Config) -> type[Expert]:
@@ -39,6 +41,8 @@ class Networks:
 
     @cached_property
     def expert(self) -> Expert:
+        if not self.trainings:
+            raise ConfigError(UNTRAINED)
         return expert_type(self.config).frozen(self.config, self.spec, self.encoder)
 
     @one_thread()
@@ -55,6 +59,7 @@ class Networks:
         return Comparison(*map(torch.cat, zip(*found, strict=True)))
 
     def _compare_frames(self, *inputs: Tensor) -> Comparison:
-        assert self.model is not None
+        if self.model is None:
+            raise ConfigError(UNTRAINED)
         now, then = self.model.centre(Features(*inputs[:2])), self.model.centre(Features(*inputs[2:4]))
         return self.model.comparer(now, then, inputs[4])

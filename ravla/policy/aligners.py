@@ -16,7 +16,10 @@ class Aligner:
     compares = False  # whether it reads the scene, and so sets each match's `same_task` and `slipped`
 
     def align(self, inputs: Inputs, matches: Matches) -> Matches:
-        """Of `matches`, which have no offset yet, those to act by, the surest first."""
+        """Of `matches`, which have no offset yet, those to act by, the surest first.
+
+        To have the next step go on from them, give them to `inputs.playback.follow`.
+        """
         return matches
 
 
@@ -24,7 +27,7 @@ class StateAligner(Aligner):
     """Follows one demonstration, at the step that fits the robot's state."""
 
     def align(self, inputs: Inputs, matches: Matches) -> Matches:
-        return _follow(inputs, [settle(matches[0], inputs.state, inputs.stats, inputs.spec)])
+        return _settled(inputs, matches[:1])
 
 
 class LearnedAligner(Aligner):
@@ -40,8 +43,7 @@ class LearnedAligner(Aligner):
         found = [replace(self._latest[match.demo], step=match.step, segment=match.segment) for match in matches]
         found.sort(key=lambda match: match.distance)
         inputs.playback.places = [(match.demo, match.step) for match in found]  # a retry takes the next nearest
-        chosen = sorted(found[: inputs.settings.k], key=lambda match: match.uncertainty)
-        return _follow(inputs, [settle(match, inputs.state, inputs.stats, inputs.spec) for match in chosen])
+        return _settled(inputs, sorted(found[: inputs.settings.k], key=lambda match: match.uncertainty))
 
     def _compare(self, inputs: Inputs, matches: dict[StoredEpisode, Match[StoredEpisode]]) -> None:
         """All demonstrations; or under `policy.fast`, new ones and those that have waited longest."""
@@ -54,6 +56,8 @@ class LearnedAligner(Aligner):
             self._latest[match.demo] = match
 
 
-def _follow(inputs: Inputs, matches: Matches) -> Matches:
-    inputs.playback.follow([(match.demo, match.step) for match in matches], matches)
+def _settled(inputs: Inputs, matches: Matches) -> Matches:
+    """Each at the nearby step that fits the state, and followed from there."""
+    matches = [settle(match, inputs.state, inputs.stats, inputs.spec) for match in matches]
+    inputs.playback.follow(matches)
     return matches

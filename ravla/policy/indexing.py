@@ -19,13 +19,13 @@ import torch
 from ravla.buffer.frames import square
 from ravla.buffer.store import Store
 from ravla.buffer.stored import DamagedEpisodeError, EpisodeRemovedError, Packed, origin
-from ravla.config import Config, merge
+from ravla.config import merge
 from ravla.core.devices import choose_device
 from ravla.core.errors import ConfigError, DataError, RobotError
 from ravla.core.processes import rank_and_count
 from ravla.core.progress import track
 from ravla.data import Dataset, ReadOptions, open_dataset
-from ravla.models.checkpoint import Checkpoint
+from ravla.models.checkpoint import NONE, Checkpoint
 from ravla.models.encoder import Encoder
 from ravla.models.networks import Networks
 from ravla.policy.buffer import Buffer, without_frames
@@ -35,7 +35,6 @@ from ravla.robots.episode import Episode
 from ravla.robots.inference import Conventions
 from ravla.robots.spec import RobotSpec
 
-NO_CHECKPOINT = "none"
 LONGEST_JOB = timedelta(days=14)
 log = logging.getLogger(__name__)
 
@@ -92,17 +91,15 @@ def open_checkpoint(settings: Settings) -> Checkpoint:
     place = os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID"))
     if device.type == "cuda" and settings.device in (None, "auto") and place:  # a machine's processes share its GPUs
         device = torch.device("cuda", int(place) % torch.cuda.device_count())
-    if settings.checkpoint == NO_CHECKPOINT:
-        return Checkpoint(merge(Config(), {"backbone": asked})).to(device)
     checkpoint = Checkpoint.open(settings.checkpoint, device, asked.get("name"))
-    if "source" in asked:
-        checkpoint.config = merge(checkpoint.config, {"backbone": {"source": asked["source"]}})
+    free = {key: value for key, value in asked.items() if key == "source" or settings.checkpoint == NONE}
+    checkpoint.config = merge(checkpoint.config, {"backbone": free})
     trained = asdict(checkpoint.config.backbone)
     for key, value in asked.items():
-        if trained.get(key) != value:
+        if key not in free and trained.get(key) != value:
             raise ConfigError(
                 f"Got backbone.{key}={value}, but the checkpoint was trained with {trained}. "
-                f"To index with another backbone, add --checkpoint {NO_CHECKPOINT}."
+                f"To index with another backbone, add --checkpoint {NONE}."
             )
     return checkpoint
 

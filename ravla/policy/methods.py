@@ -15,7 +15,8 @@ class Method(NamedTuple):
     retrieval: Retrieval
     aligner: type[Aligner]
     refiner: Refiner
-    # It needs an expert that had one of these trainings: an `expert.context`, or PRETRAINED. With none, no expert.
+    # To use the expert or the comparer, it needs one of these trainings: an `expert.context`, or PRETRAINED.
+    # A method that needs none works for any robot, and is a baseline in the offline scores.
     needs: tuple[str, ...] = ()
 
 

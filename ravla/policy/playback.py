@@ -84,18 +84,19 @@ class Playback:
         if not (self.returning or self.failure or (ends and segment == episode.segments - 1 and step >= len(followed))):
             self.places, self.held = [(episode, segment * episode.spec.stride)], None
 
-    def follow(self, places: list[Place], matches: Sequence[Match]) -> None:
-        """Take the `places` that `matches` settled on."""
+    def follow(self, matches: Sequence[Match]) -> None:
+        """Go on from `matches` alone, the surest first."""
+        places = [(match.demo, match.step) for match in matches]
         followed = [episode for episode, _ in places]
         self._others += [episode for episode, _ in self.places if episode not in followed]
         self.places, self._offset = places, matches[0].offset
         if places[0][1] < len(followed[0]):  # nothing shows what should become of the object after the end
             self._slips = [*self._slips[1 - SLIP_LOOKS :], float(weights(matches) @ [m.slipped for m in matches])]
-        if (progress := float(np.mean([step for _, step in places]))) >= self._farthest + self.task.spec.stride:
-            self._farthest, self._waited = progress, 0
 
     def judge(self, stats: Statistics, *, compares: bool) -> None:
         """Go on, start again, fail or finish. A blocked arm tries again only if its method `compares` the scenes."""
+        if (progress := float(np.mean([step for _, step in self.places]))) >= self._farthest + self.task.spec.stride:
+            self._farthest, self._waited = progress, 0
         if self.held is not None:
             return
         (episode, step), spec = self.places[0], self.task.spec

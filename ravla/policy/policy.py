@@ -15,7 +15,7 @@ from ravla.config import PRETRAINED, PolicyConfig, merge, parse_overrides
 from ravla.core.errors import ConfigError
 from ravla.data import ReadOptions, open_dataset
 from ravla.models.backbones.table import load_backbone
-from ravla.models.checkpoint import Checkpoint
+from ravla.models.checkpoint import NONE, Checkpoint
 from ravla.models.networks import Networks, expert_type
 from ravla.policy.buffer import Buffer
 from ravla.policy.methods import METHODS, Method, allowed_methods, require_method
@@ -48,7 +48,7 @@ class Policy:
     ) -> "Policy":
         """By default: the bundled checkpoint, a buffer in memory, a GPU if there is one, and the best method.
 
-        `checkpoint` may also be a π0's folder or hub id. `backbone` confirms a checkpoint's `module:function`.
+        `checkpoint` may also be a π0's folder or hub id, or "none". `backbone` confirms its `module:function`.
         `overrides` are settings such as "policy.k=1".
         """
         changes = parse_overrides(overrides)
@@ -57,7 +57,7 @@ class Policy:
         store = buffer.store if isinstance(buffer, Buffer) else Store(buffer)
         opened = Checkpoint.open(checkpoint, device, named.pop("name", backbone))
         config = opened.config = merge(opened.config, changes)
-        free = ["policy", *[config.backbone.name] * (not opened.models)]
+        free = ["policy", *[config.backbone.name] * (not opened.models), *["backbone"] * (checkpoint == NONE)]
         if fixed := [section for section, values in changes.items() if section not in free and values is not named]:
             raise ConfigError(f"The {fixed[0]} settings were fixed in training; only policy.* can be changed in use.")
         policy = cls(store, opened, method)

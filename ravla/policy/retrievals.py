@@ -1,4 +1,7 @@
-"""Retrieve: which moment of which demonstration is this? Each gives places, best first, and tells the playback."""
+"""Retrieve: which moment of which demonstration is this? Each gives places, best first.
+
+The playback judges the arm by the places that it follows. A retrieval that searches anew moves it with `jump`.
+"""
 
 from collections.abc import Callable
 
@@ -7,6 +10,11 @@ from ravla.policy.inputs import Inputs
 
 Places = list[tuple[StoredEpisode, int]]  # demonstrations, and a step in each
 Retrieval = Callable[[Inputs], Places]
+
+
+def places_of(hits: list[tuple[StoredEpisode, int, float]]) -> Places:
+    """A search finds segments, which begin every `stride` steps."""
+    return [(episode, segment * episode.spec.stride) for episode, segment, _ in hits]
 
 
 def followed(inputs: Inputs) -> Places:
@@ -24,7 +32,7 @@ def top_k(inputs: Inputs) -> Places:
     """The `policy.k` segments with the nearest keys."""
     hits = inputs.task.search(inputs.key, inputs.settings.k)
     inputs.playback.jump(hits[0], ends=False)
-    return [(episode, segment * inputs.spec.stride) for episode, segment, _ in hits]
+    return places_of(hits)
 
 
 def nothing(inputs: Inputs) -> Places:

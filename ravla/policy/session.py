@@ -108,8 +108,8 @@ class Session:
 
     def _output(self, inputs: Inputs, matches: Matches, chunk: np.ndarray) -> Output:
         playback, stride = inputs.playback, inputs.spec.stride
-        steps = [0 if playback.returning else match.step for match in matches]
-        segments = [(m.demo, segment_at(m.demo, step, inputs.spec)) for m, step in zip(matches, steps, strict=True)]
+        places = playback.places if playback.returning and matches else [(m.demo, m.step) for m in matches]
+        segments = [(episode, segment_at(episode, step, inputs.spec)) for episode, step in places]
         sources = [Source(e.id, i * stride, float(inputs.task.keys[e][i] @ inputs.key)) for e, i in segments]
         belief = float(np.mean([match.same_task for match in matches])) if self._aligner.compares else None
         confidence = 0.0 if playback.failure else _confidence(inputs.task, inputs.key, belief)
@@ -118,9 +118,13 @@ class Session:
 
 def _limit(inputs: Inputs, chunk: np.ndarray) -> np.ndarray:
     """`chunk` within the task's limits; or in its place, holding still or the way back for another try."""
-    playback = inputs.playback
+    playback, shape = inputs.playback, (inputs.spec.window, inputs.spec.action_dim)
+    if not isinstance(chunk, np.ndarray) or chunk.shape != shape:
+        raise RavlaError(
+            f"The method's refiner gave {type(chunk).__name__} {np.shape(chunk)}; expected an array {shape}."
+        )
     if not np.isfinite(chunk).all():
-        raise RavlaError("The policy computed actions that are not finite, and returns none. Train it again.")
+        raise RavlaError("The policy computed actions that are not finite, and returns none. Check its checkpoint.")
     if playback.held is not None:
         playback.sent = np.tile(playback.held, (inputs.spec.window, 1))
     else:

@@ -69,7 +69,7 @@ def _from_data(episodes: Sequence[Episode], corrections: Mapping[str, Any]) -> d
         raise RobotError(
             f"The data does not settle whether {names:.300} is a target, a change or a velocity, and a guess could "
             f"move the robot wrongly. Say so with robot.actions={ABSOLUTE}, {DELTA} or {VELOCITY}, or one for each "
-            f"dimension: robot.actions={_written([kind or '?' for kind in kinds])} (robot= in Python)."
+            f"dimension: robot.actions={_written([kind or '?' for kind in kinds])} (`Buffer.add`'s robot=)."
         )
     taken = {*corrections.get("positions", ()), *corrections.get("orientations", ())}
     grippers = draft.grippers if "grippers" in corrections else [i for i in found.grippers if i not in taken]
@@ -126,7 +126,7 @@ def require_fit(episode: Episode, spec: RobotSpec, holder: str) -> None:
     elif robot_name(episode) != spec.name:
         raise RobotError(
             f"{episode.name} is from the robot {robot_name(episode)!r}, but {holder} is for {spec.name!r}. "
-            f"Use another buffer or, if it is the same robot, say so with --robot {spec.name} (robot= in Python)."
+            f"Use another buffer or, if it is the same robot, say so with --robot {spec.name} (`Episode.robot`)."
         )
     if missing := [camera for camera in spec.cameras if camera not in episode.images]:
         raise RobotError(

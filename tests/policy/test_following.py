@@ -43,7 +43,7 @@ def task_of(demos):
 def playback_after_slips(demos, step):
     playback = Playback(task_of(demos), demos[0].states[0], [(one, step) for one in demos], retries=2)
     for _ in range(4):
-        playback.follow([(demos[0], step)], [Match(demos[0], step, 0, np.zeros(2), slipped=1.0)])
+        playback.follow([Match(demos[0], step, 0, np.zeros(2), slipped=1.0)])
     playback.judge(STATS, compares=True)
     return playback
 
@@ -61,7 +61,7 @@ def test_nothing_slips_after_the_demonstrations_end():
 def test_an_arm_that_stops_at_the_end_is_done_and_elsewhere_tries_again(step, at, done):
     demos = [Demo(1)]
     playback = Playback(task_of(demos), demos[0].states[at], [(demos[0], step)], retries=2)
-    playback._waited = 1000
+    playback._farthest, playback._waited = step, 1000
     playback.judge(STATS, compares=True)
     assert (playback.done, bool(playback.returning)) == (done, not done)
 
