@@ -105,7 +105,8 @@ class Monitor:
         best = self._suspect
         ambiguous = bool(best and missing[0] < FITS and breaks[best] >= LIKELY)
         sure = shares[best] < SURE and not ambiguous and (not last or shares[best] * breaks[best] < SURE**2)
-        self.last = readings[1 + best if breaks[best] < 1 else 0] if last else None
+        # An ambiguous frame is remembered as it is. Altered, it would make the next one seem to break with it.
+        self.last = readings[1 + best if breaks[best] < 1 and not ambiguous else 0] if last else None
         text = f"matches the demonstrations far better when {how[best]}. Pass RGB frames, each as it was recorded"
         return Fault(text, bool(sure), ambiguous)
 
