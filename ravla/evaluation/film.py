@@ -26,12 +26,12 @@ class Film:
 
     def watch(self, seen: Observation, output: Output) -> None:
         live = live_frames(seen.images, self.spec)
-        shown, caption = np.zeros_like(live), "nothing retrieved"
+        retrieved, caption = np.zeros_like(live), "nothing retrieved"
         if output.sources:
             source = output.sources[0]
-            shown = next(self._episodes[source.episode].frames(source.frame // self.spec.stride))
+            retrieved = next(self._episodes[source.episode].frames(source.frame // self.spec.stride))
             caption = f"retrieved: demonstration {source.episode[:6]}, frame {source.frame}"
-        self.pictures.append(np.vstack([self._row(live, f"robot: {seen.instruction}"), self._row(shown, caption)]))
+        self.pictures.append(np.vstack([self._row(live, f"robot: {seen.instruction}"), self._row(retrieved, caption)]))
 
     def end_trial(self, success: bool) -> None:
         picture = Image.fromarray(self.pictures[-1])

@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
 
 
 def describe(state: np.ndarray, demo: np.ndarray, segment: int, stats: Statistics, spec: RobotSpec) -> np.ndarray:
-    """The comparer's numbers: the robot's `state` beside the states `shown` by a demonstration, around `segment`."""
+    """The comparer's numbers: the robot's `state` beside a demonstration's states `demo`, around `segment`."""
     last, step = len(demo) - 1, segment * spec.stride
     others = np.clip([*(step + n * spec.stride for n in (-4, -1, *LOOK_AHEAD)), last], 0, last)
     now = stats.normalised(state, spec)

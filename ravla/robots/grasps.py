@@ -12,7 +12,7 @@ from ravla.robots.statistics import Statistics, Trajectory
 # As shares of the gripper's demonstrated travel:
 REVERSAL = 0.2  # a way back this long begins another stroke
 STEADY = 0.05  # a stroke has ended once the opening stays this near its level
-THINNEST = 0.04  # the least gap to the shut gripper that shows a thing between the fingers
+THINNEST = 0.04  # the least gap to the shut gripper that shows an object between the fingers
 MARGIN = 0.1  # past the tightest grasp, where the shut gripper's opening is not known
 STEADY_S = 0.2  # fingers may squeeze or slip past a level for less than this
 
@@ -63,7 +63,7 @@ class Grasps:
             shut = (sign * (self._trained.state_range[:, i] if self._trained else levels)).max()
             if commands:  # on air, the opening goes where it is told
                 tightest, shut = level, (sign * episode.actions[stroke.steps, commands[0]]).max()
-            elif not self._trained and shut < 0 and -tightest < 2 * MARGIN * travel:  # a thin thing: 0 is shut
+            elif not self._trained and shut < 0 and -tightest < 2 * MARGIN * travel:  # a thin object: 0 is shut
                 shut = 0.0
             releases, holds = holds, stroke.steady and not holds and shut - tightest > THINNEST * travel
             if holds:

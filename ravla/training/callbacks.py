@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Progress(Callback):
-    """Tells `ravla.progress` of each batch and of the loss."""
+    """Tells `ravla.core.progress` of each batch and of the loss."""
 
     def __init__(self, name: str) -> None:
         self._name, self._losses = name, deque[float](maxlen=SMOOTHING)

@@ -29,9 +29,9 @@ def target(item: Item, ours: int, partner: Item, theirs: int, stats: Statistics)
 
 
 def _from_labels(item: Item, ours: int, partner: Item, theirs: int, stats: Statistics) -> Target:
-    positions, now, shown = list(item.episode.spec.positions), item.episode.labels, partner.episode.labels
-    obj, goal = (now[name][ours] - shown[name][theirs] for name in ("object", "goal"))
-    path = shown["object"] / stats.state_scale[positions]
+    positions, now, demo = list(item.episode.spec.positions), item.episode.labels, partner.episode.labels
+    obj, goal = (now[name][ours] - demo[name][theirs] for name in ("object", "goal"))
+    path = demo["object"] / stats.state_scale[positions]
     if np.linalg.norm(path[theirs] - path[min(2, theirs)]) < MOVED:  # objects settle in the first segments
         return Target(obj, goal)
     steps = np.linalg.norm(np.diff(path[theirs:], axis=0), axis=1)
