@@ -68,7 +68,7 @@ class Reader(ABC):
     suffix: ClassVar[str] = ""  # how the name ends, in lower case, if one file is a whole data set
     has_splits: ClassVar[bool] = False  # whether it reads `options.split`, which is otherwise refused
 
-    format: str  # its name in reports
+    format = "unnamed"  # its name in reports
     searched = "its files"  # where cameras were looked for
     fps: float | None = None  # as stored
     robot: str | None = None
@@ -80,7 +80,6 @@ class Reader(ABC):
     action_offset = 0
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.format = type(self).__name__
         if (split := options.split) is not None and not self.has_splits:
             raise ConfigError(f"data.split is {split!r}, but the format of {path} has no splits. Use --episodes.")
         self.path, self.options = path, options

@@ -166,7 +166,7 @@ def test_readers_work_while_episodes_come_and_go(ravla, processes, tmp_path):
     writer, seen = start(processes, churn, tmp_path, rounds, stop), set()
     try:
         while writer.is_alive() and (rounds.value < 30 or len(seen) < 2):
-            reader.forget()
+            reader.tasks.forget()
             hits = reader.search(*look(shown, 4), TASKS[0], k=9)
             assert (hits[0].episode, hits[0].frame) == (kept, 4)
             seen |= {hit.episode for hit in hits}

@@ -110,7 +110,7 @@ def test_trials_are_saved_and_resumed(planner, world, tmp_path):
 
 
 def test_the_experiments_ask_questions_and_plan_with_a_cylinder(planner, world):
-    script = runpy.run_path(Path(__file__).parents[2] / "experiments/planner_trials.py")
+    script = runpy.run_path(Path(__file__).parents[2] / "experiments/parts/planner_trials.py")
     trials = script["Trials"](planner, world)
     assert "cylinder" in trials.plan(0, stack=False, cylinder=True)["plan"][0]
     assert len(trials.questions(0)) == 6

@@ -8,10 +8,10 @@ import pytest
 from reacher import LEFT, OTHER_TASK, RIGHT, SPEC, TASK, Reacher, demonstration, play, request, taught, untrained
 from websockets import ConnectionClosed, InvalidStatus
 
+from ravla.buffer import tasks
 from ravla.buffer.store import Store
 from ravla.core.errors import ConfigError, InstructionError
 from ravla.models import compiled
-from ravla.policy import buffer
 from ravla.policy.session import Session
 from ravla.serving import Recorder, RemotePolicy, Server, ServerError, ServerLimits, wire
 from ravla.serving.access import check_exposure
@@ -20,8 +20,8 @@ from ravla.serving.access import check_exposure
 @pytest.fixture
 def next_look():
     """Waits until a served buffer reads its folder again."""
-    assert buffer.RECHECK_S < 1
-    return lambda: time.sleep(buffer.RECHECK_S)
+    assert tasks.RECHECK_S < 1
+    return lambda: time.sleep(tasks.RECHECK_S)
 
 
 def test_a_reply_is_the_in_process_output(serve, join):
@@ -106,7 +106,7 @@ def test_a_demonstration_added_or_removed_mid_episode_takes_effect(serve, join, 
 
 
 def test_a_removal_that_the_buffer_has_not_yet_seen_fails_no_request(serve, join, tmp_path, monkeypatch):
-    monkeypatch.setattr(buffer, "RECHECK_S", 600)
+    monkeypatch.setattr(tasks, "RECHECK_S", 600)
     client = join(serve(taught(tmp_path, goals=(LEFT, RIGHT), checkpoint=untrained())))
     [removed] = [source["episode"] for source in client.infer(request(Reacher()))["sources"]]
     [kept] = set(Store(tmp_path).ids()) - {removed}

@@ -192,10 +192,12 @@ def test_a_robot_in_other_units_is_refused(layouts):
         policy.act(images, 1000 * episode.states[0], task)
 
 
-def test_primed_is_the_default_and_joins_the_stock_flow_half_way(load, layouts, stock):
+def test_primed_is_the_default_and_joins_the_stock_flow_half_way(load, layouts, stock, monkeypatch):
     policy, tracked = load(layouts["lerobot"]), load(layouts["lerobot"], "primed", "policy.noise=0")
     tracked.networks.expert.spec = tracked.networks.expert.horizon  # so that it gives all that the flow starts from
-    shown = tracked.act(*look()).chunk
+    with monkeypatch.context() as patch:
+        patch.setattr("ravla.policy.session._limit", lambda inputs, chunk: chunk)
+        shown = tracked.act(*look()).chunk
     chunk = small.noise() / 2
     chunk[0, :, :2] += torch.tensor((shown - small.STATISTICS["actions_mean"]) / small.STATISTICS["actions_std"]) / 2
     for time in (0.5, 0.4, 0.3, 0.2, 0.1):
